@@ -1,0 +1,23 @@
+"""Differential equations and integrals, solved with error bars that hold."""
+
+from importlib import import_module
+from typing import Any
+
+from ucde.errors import InputError, SolveError, UcdeError
+
+# Imported on first use, so that `ucde --help` and each job load only the libraries they need.
+_HOMES = {
+    "train": "ucde.api.train",
+    "solve": "ucde.api.solve",
+    "integrate": "ucde.api.integrate",
+    "geodesic": "ucde.api.geodesic",
+    "load": "ucde.storage",
+}
+
+__all__ = ["InputError", "SolveError", "UcdeError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ucde' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The commands: Hydra, MLflow, run folders and terminal output."""

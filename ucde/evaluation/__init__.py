@@ -1,0 +1,1 @@
+"""Reference solutions, scores and figures."""

@@ -1,0 +1,1 @@
+"""The first stage: networks, the transforms that enforce conditions, and their training."""

@@ -1,0 +1,118 @@
+"""A checked differential equation, as every solver receives it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ucde.problems.priors import Prior
+from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
+
+Box = tuple[tuple[float, float], ...]
+
+
+@dataclass(frozen=True)
+class Relation:
+    """An equation or a condition: `residual` is its left side minus its right."""
+
+    text: str
+    residual: sympy.Expr
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return terms_in([self.residual])
+
+    @cached_property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(sorted({term.at for term in self.terms if term.at}))
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """Where the measurements are. `noise` is the deviation for each unknown, or None where it is to be inferred."""
+
+    file: str
+    noise: tuple[float | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """It holds no `exact`: a solver cannot see the answer."""
+
+    variables: tuple[str, ...]
+    unknowns: tuple[str, ...]
+    domain: Box
+    extent: Box  # the domain widened by `extrapolate`
+    parameters: Mapping[str, float]  # in the order of their symbols; an uncertain one stands at its median
+    priors: Mapping[str, Prior]  # the uncertain parameters
+    equations: tuple[Relation, ...]
+    conditions: tuple[Relation, ...]
+    guess: Mapping[int, sympy.Expr]  # by unknown
+    data: DataSource | None
+    source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
+
+    @property
+    def is_ode(self) -> bool:
+        return len(self.variables) == 1
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """What the solution is a function of: the variables, then the uncertain parameters."""
+        return (*self.variables, *self.priors)
+
+    @cached_property
+    def variable_symbols(self) -> tuple[sympy.Symbol, ...]:
+        return tuple(map(variable_symbol, range(len(self.variables))))
+
+    @cached_property
+    def parameter_symbols(self) -> tuple[sympy.Symbol, ...]:
+        return tuple(map(parameter_symbol, range(len(self.parameters))))
+
+    def parameter_values(self, uncertain: Any = None) -> np.ndarray:
+        """All parameters, with the uncertain ones set from the last axis of `uncertain` if it is given."""
+        values = np.array(list(self.parameters.values()), dtype=float)
+        if uncertain is None:
+            return values
+        values = np.tile(values, (*np.shape(uncertain)[:-1], 1))
+        values[..., [list(self.parameters).index(name) for name in self.priors]] = uncertain
+        return values
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        """The derivatives that occur in the equations."""
+        return terms_in(equation.residual for equation in self.equations)
+
+    @cached_property
+    def orders(self) -> np.ndarray:
+        """The highest derivative in the equations, as (unknowns, axes)."""
+        orders = np.zeros((len(self.unknowns), len(self.variables)), dtype=int)
+        for term in self.terms:
+            orders[term.unknown] = np.maximum(orders[term.unknown], term.orders)
+        return orders
+
+    def conditions_on(self, axis: int) -> tuple[Relation, ...]:
+        return tuple(condition for condition in self.conditions if condition.places[0].axis == axis)
+
+    def origin(self, axis: int) -> float | None:
+        """The one position on this axis at which all its conditions are given, if there is one."""
+        positions = {place.position for condition in self.conditions_on(axis) for place in condition.places}
+        return positions.pop() if len(positions) == 1 else None
+
+    @cached_property
+    def start(self) -> float | None:
+        """Where an initial-value ODE starts, which may be inside the domain. None for any other problem."""
+        return self.origin(0) if self.is_ode else None
+
+    def describe_term(self, term: Term) -> str:
+        name = self.unknowns[term.unknown]
+        if self.is_ode:
+            return name + "'" * term.orders[0] + (f"({term.at.position:.15g})" if term.at else "")
+        if any(term.orders):
+            name += "_" + "".join(variable * order for variable, order in zip(self.variables, term.orders))
+        return f"{name}({self.describe_place(term.at)})" if term.at else name
+
+    def describe_place(self, place: Place) -> str:
+        return f"{self.variables[place.axis]}={place.position:.15g}"

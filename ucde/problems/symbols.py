@@ -1,0 +1,70 @@
+"""The symbols inside a problem's expressions. Their names are generated, so a user's text never reaches code."""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import sympy
+
+
+@dataclass(frozen=True, order=True)
+class Place:
+    """A point of an ODE's domain, or a side of a PDE's."""
+
+    axis: int
+    position: float
+
+
+@dataclass(frozen=True)
+class Term:
+    """A derivative of an unknown, with its order along each axis. In a condition it is taken `at` a place."""
+
+    unknown: int
+    orders: tuple[int, ...]
+    at: Place | None = None
+
+    @property
+    def symbol(self) -> sympy.Symbol:
+        name = "_".join(map(str, (f"u{self.unknown}", *self.orders)))
+        if self.at is not None:
+            name += f"_at{self.at.axis}_{struct.pack('>d', self.at.position + 0.0).hex()}"
+        return sympy.Symbol(name)
+
+    def derivative(self, axis: int, times: int = 1) -> "Term":
+        return Term(self.unknown, tuple(n + times * (a == axis) for a, n in enumerate(self.orders)), self.at)
+
+    def moved(self, at: Place | None) -> "Term":
+        return Term(self.unknown, self.orders, at)
+
+
+def variable_symbol(axis: int) -> sympy.Symbol:
+    return sympy.Symbol(f"x{axis}")
+
+
+def parameter_symbol(index: int) -> sympy.Symbol:
+    return sympy.Symbol(f"p{index}")
+
+
+@cache
+def term_of(symbol: sympy.Symbol) -> Term | None:
+    if not symbol.name.startswith("u"):
+        return None
+    head, _, place = symbol.name[1:].partition("_at")
+    unknown, *orders = map(int, head.split("_"))
+    axis, _, position = place.partition("_")
+    at = Place(int(axis), struct.unpack(">d", bytes.fromhex(position))[0]) if place else None
+    return Term(unknown, tuple(orders), at)
+
+
+def terms_in(expressions: Iterable[sympy.Expr]) -> tuple[Term, ...]:
+    """Every term that occurs, in a fixed order."""
+    found = {term for expression in expressions for term in map(term_of, expression.free_symbols) if term}
+    return tuple(sorted(found, key=lambda term: (term.at or Place(-1, 0), term.unknown, term.orders)))
+
+
+def total_derivative(expression: sympy.Expr, axis: int) -> sympy.Expr:
+    """The derivative along an axis, through the unknowns too."""
+    moving = [term for term in terms_in([expression]) if term.at is None or term.at.axis != axis]
+    chain = (expression.diff(term.symbol) * term.derivative(axis).symbol for term in moving)
+    return sympy.Add(expression.diff(variable_symbol(axis)), *chain)

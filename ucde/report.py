@@ -1,0 +1,25 @@
+"""What a job says about itself, while it runs and afterwards."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Step:
+    """One unit of progress, such as Step("stage1", 12, {"loss": 1e-9})."""
+
+    stage: str
+    index: int
+    values: dict[str, float]
+
+
+Observer = Callable[[Step], None]
+
+
+@dataclass
+class Report:
+    """Figures that need no reference solution, under the names that MLflow shows."""
+
+    metrics: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)  # one value per step
+    warnings: list[str] = field(default_factory=list)
