@@ -1,0 +1,146 @@
+"""From a problem file's plain data to a checked Problem."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import sympy
+
+from ucde.errors import InputError
+from ucde.problems.conditions import check_conditions, settle_conditions
+from ucde.problems.fields import (
+    check_keys,
+    check_names,
+    read_interval,
+    read_list,
+    read_mapping,
+    read_number,
+    read_parameters,
+)
+from ucde.problems.parser import Scope, parse, parse_relation
+from ucde.problems.problem import Box, DataSource, Problem, Relation
+
+REQUIRED = ("unknowns", "domain", "equations")
+KEYS = (*REQUIRED, "conditions", "extrapolate", "parameters", "guess", "exact", "data")
+RESULT_COLUMNS = ("unknown", "mean", "std", "lower", "upper", "region", "reference")
+MAX_VARIABLES = 4
+MAX_UNKNOWNS = 5_000
+
+
+def build_problem(source: Mapping[str, Any]) -> Problem:
+    check_keys(source, KEYS, REQUIRED, "the problem")
+    try:
+        source = json.loads(json.dumps({key: source[key] for key in source if key != "exact"}, default=_as_plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"the problem must hold only numbers, text, lists and mappings: {error}") from None
+    scope = read_scope(source)
+    parameters = read_parameters(source.get("parameters"))
+    constants = parameters.scope
+    domain = tuple(read_interval(ends, f"domain.{name}", constants) for name, ends in source["domain"].items())
+    problem = Problem(
+        variables=tuple(scope.variables),
+        unknowns=tuple(scope.unknowns),
+        domain=domain,
+        extent=_read_extent(source, domain, constants),
+        parameters=parameters.values,
+        priors=parameters.priors,
+        equations=_read_relations(source["equations"], "equation", scope),
+        conditions=_read_relations(source.get("conditions"), "condition", scope),
+        guess=read_functions(source.get("guess"), "guess", scope),
+        data=_read_data(source.get("data"), scope),
+        source=source,
+    )
+    _check_equations(problem)
+    problem = replace(problem, conditions=settle_conditions(problem))
+    check_conditions(problem)
+    return problem
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"found {type(value).__name__}")
+
+
+def read_scope(source: Mapping[str, Any]) -> Scope:
+    """The names that a file declares."""
+    variables = list(read_mapping(source["domain"], "domain", "{t: [0, 1]}"))
+    unknowns = source["unknowns"]
+    unknowns = unknowns.replace(",", " ").split() if isinstance(unknowns, str) else read_list(unknowns, "unknowns")
+    if len(variables) > MAX_VARIABLES or len(unknowns) > MAX_UNKNOWNS:
+        raise InputError(
+            f"the problem is too large; the limits are {MAX_VARIABLES} variables and {MAX_UNKNOWNS:,} unknowns"
+        )
+    parameters = read_parameters(source.get("parameters"))
+    check_names([*variables, *unknowns, *parameters.scope.parameters])
+    check_names([*variables, *parameters.priors], RESULT_COLUMNS)
+    return replace(parameters.scope, variables=variables, unknowns=unknowns)
+
+
+def read_functions(entry: Any, where: str, scope: Scope) -> dict[int, sympy.Expr]:
+    """Expressions of the variables for some of the unknowns, by the unknown's index."""
+    if len(scope.unknowns) == 1 and isinstance(entry, str | int | float):
+        entry = {scope.unknowns[0]: entry}
+    functions = read_mapping(entry, where, f"{{{scope.unknowns[0]}: sin({scope.variables[0]})}}")
+    check_keys(functions, scope.unknowns, (), where)
+    known = replace(scope, unknowns=())
+    return {scope.unknowns.index(name): parse(text, known, f"{where}.{name}") for name, text in functions.items()}
+
+
+def _read_extent(source: Mapping[str, Any], domain: Box, scope: Scope) -> Box:
+    wider = read_mapping(source.get("extrapolate"), "extrapolate", "{t: [0, 2]}")
+    check_keys(wider, list(source["domain"]), (), "extrapolate")
+    extent = []
+    for name, (low, high) in zip(source["domain"], domain):
+        far_low, far_high = read_interval(wider[name], f"extrapolate.{name}", scope) if name in wider else (low, high)
+        extent.append((min(low, far_low), max(high, far_high)))
+    return tuple(extent)
+
+
+def _read_relations(entry: Any, noun: str, scope: Scope) -> tuple[Relation, ...]:
+    texts = read_list(entry, f"{noun}s")
+    return tuple(Relation(str(text), parse_relation(text, scope, f"{noun} {i + 1}")) for i, text in enumerate(texts))
+
+
+def _read_data(entry: Any, scope: Scope) -> DataSource | None:
+    if entry is None:
+        return None
+    data = read_mapping(entry, "data", "{file: observed.csv, noise: 0.02}")
+    check_keys(data, ("file", "noise"), ("file",), "data")
+    noise = data.get("noise")
+    by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(scope.unknowns, noise)
+    check_keys(by_name, scope.unknowns, (), "data.noise")
+    constants = replace(scope, variables=(), unknowns=())
+    levels = tuple(
+        None if by_name.get(name) in (None, "unknown") else read_number(by_name[name], "data.noise", constants)
+        for name in scope.unknowns
+    )
+    if min((level for level in levels if level is not None), default=math.inf) <= 0:
+        raise InputError("data.noise: a deviation must be positive; leave it out to have it inferred")
+    return DataSource(str(data["file"]), levels)
+
+
+def _check_equations(problem: Problem) -> None:
+    if len(problem.equations) != len(problem.unknowns):
+        raise InputError(
+            f"equations: there are {len(problem.equations)} for {len(problem.unknowns)} unknown(s); give one for each"
+        )
+    for number, equation in enumerate(problem.equations, 1):
+        if not equation.terms:
+            raise InputError(f"equation {number}, `{equation.text:.70}`: no unknown is left in it; check its terms")
+        if equation.places:
+            raise InputError(
+                f"equation {number}, `{equation.text:.70}`: an unknown at a fixed place belongs under `conditions`; "
+                "write a product with `*`"
+            )
+    used = {term.unknown for term in problem.terms}
+    for index, name in enumerate(problem.unknowns):
+        if index not in used:
+            raise InputError(f"equations: the unknown {name!r} occurs in none; use it or remove it")
+    for axis, name in enumerate(problem.variables):
+        if not problem.orders[:, axis].any():
+            raise InputError(f"equations: none has a derivative in {name}; add one, or make {name} a parameter")

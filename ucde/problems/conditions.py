@@ -1,0 +1,153 @@
+"""Whether a problem has the right conditions, in the right places."""
+
+from collections import Counter
+
+import numpy as np
+import sympy
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+from ucde.errors import InputError
+from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import Place, Term, variable_symbol
+
+
+def settle_conditions(problem: Problem) -> tuple[Relation, ...]:
+    """The conditions with their places checked, and a PDE's periodic sides extended to the derivatives."""
+    conditions = [_settled(problem, condition, number) for number, condition in enumerate(problem.conditions, 1)]
+    if not problem.is_ode:
+        conditions += _implied_by_periodicity(problem, conditions)
+    return tuple(conditions)
+
+
+def _settled(problem: Problem, condition: Relation, number: int) -> Relation:
+    where = f"condition {number}, `{condition.text:.70}`"
+    example = f"{problem.unknowns[0]}({problem.describe_place(Place(0, problem.domain[0][0]))})"
+    if not condition.terms or any(term.at is None for term in condition.terms):
+        raise InputError(f"{where}: say where each unknown is taken, as in {example}")
+    if len({place.axis for place in condition.places}) > 1:
+        sides = " and ".join(map(problem.describe_place, condition.places))
+        raise InputError(f"{where}: it joins the sides {sides}; a condition may join only opposite sides")
+    axis = condition.places[0].axis
+    ends, replacements = problem.domain[axis], {}
+    for term in condition.terms:
+        assert term.at is not None
+        # A place such as pi/2 may have been typed with fewer digits than the domain's end.
+        near = [end for end in ends if abs(end - term.at.position) <= 1e-9 * (ends[1] - ends[0])]
+        if not near and not (problem.is_ode and ends[0] < term.at.position < ends[1]):
+            raise InputError(
+                f"{where}: {problem.describe_place(term.at)} is {'outside' if problem.is_ode else 'not a side of'} "
+                f"the domain [{ends[0]:g}, {ends[1]:g}]; move the condition or change the domain"
+            )
+        replacements[term.symbol] = term.moved(Place(axis, near[0]) if near else term.at).symbol
+    settled = Relation(condition.text, condition.residual.xreplace(replacements))
+    if settled.residual.has(variable_symbol(axis)):
+        if len(settled.places) > 1:
+            raise InputError(f"{where}: {problem.variables[axis]} could be either place; write its value")
+        position = sympy.Float(settled.places[0].position)
+        settled = Relation(condition.text, settled.residual.xreplace({variable_symbol(axis): position}))
+    if not settled.terms:
+        raise InputError(f"{where}: no unknown is left in it; check its terms")
+    return settled
+
+
+def _implied_by_periodicity(problem: Problem, conditions: list[Relation]) -> list[Relation]:
+    implied = []
+    for condition in conditions:
+        if len(condition.terms) != 2 or len(condition.places) != 2:
+            continue
+        first, second = condition.terms
+        axis, unknown = condition.places[0].axis, first.unknown
+        difference = first.symbol - second.symbol
+        if (
+            first.moved(None) != second.moved(None)
+            or any(first.orders)
+            or condition.residual not in (difference, -difference)
+        ):
+            continue
+        given = [c for c in conditions if c.places[0].axis == axis and any(t.unknown == unknown for t in c.terms)]
+        present = {term.orders[axis] for c in given for term in c.terms}
+        missing = [order for order in range(problem.orders[unknown, axis]) if order not in present]
+        for order in missing[: max(problem.orders[unknown, axis] - len(given), 0)]:
+            left, right = first.derivative(axis, order), second.derivative(axis, order)
+            text = f"{problem.describe_term(left)} = {problem.describe_term(right)}"
+            implied.append(Relation(text, left.symbol - right.symbol))
+    return implied
+
+
+def structural_order(problem: Problem, axis: int) -> int:
+    """How many conditions an axis takes: the largest sum of orders over pairings of equations with unknowns."""
+    highest: dict[tuple[int, int], int] = {}
+    for row, equation in enumerate(problem.equations):
+        for term in equation.terms:
+            highest[row, term.unknown] = max(highest.get((row, term.unknown), 0), term.orders[axis])
+    size = len(problem.unknowns)
+    weights = csr_array((np.array(list(highest.values())) + 1, np.array(list(highest), dtype=np.int32).T), (size, size))
+    try:
+        pairs = min_weight_full_bipartite_matching(weights, maximize=True)
+    except ValueError:
+        raise InputError("equations: they cannot determine every unknown; look for a repeated equation") from None
+    return int(weights[pairs].sum()) - size
+
+
+def check_conditions(problem: Problem) -> None:
+    for axis in range(len(problem.variables)):
+        given = problem.conditions_on(axis)
+        _check_repeats(problem, given)
+        most = int(problem.orders[:, axis].sum())
+        fewest = most if problem.is_ode else structural_order(problem, axis)
+        if problem.is_ode and structural_order(problem, axis) < most:
+            raise InputError(
+                "equations: they tie together values that are also differentiated, so the conditions cannot be "
+                "chosen freely; differentiate that equation, or eliminate an unknown"
+            )
+        if not fewest <= len(given) <= most:
+            raise InputError(_miscount(problem, axis, fewest if len(given) < fewest else most))
+        for condition in given:
+            for term in condition.terms:
+                order = problem.orders[term.unknown, axis]
+                if problem.start is not None and term.orders[axis] >= order:
+                    raise InputError(
+                        f"condition `{condition.text:.70}`: the equations already fix {problem.describe_term(term)}; "
+                        "give a condition on a lower derivative"
+                    )
+
+
+def _check_repeats(problem: Problem, given: tuple[Relation, ...]) -> None:
+    """More conditions on a set of terms than there are terms must repeat or contradict each other."""
+    for terms, count in Counter(condition.terms for condition in given).items():
+        if count > len(terms):
+            texts = " and ".join(f"`{condition.text:.50}`" for condition in given if condition.terms == terms)
+            assert terms[0].at is not None
+            place = problem.describe_place(terms[0].at)
+            raise InputError(f"conditions: {texts} repeat or contradict each other at {place}; keep one")
+
+
+def _miscount(problem: Problem, axis: int, needed: int) -> str:
+    given, name = problem.conditions_on(axis), problem.variables[axis]
+    sides = [Place(axis, end) for end in problem.domain[axis]]
+    counts = [sum(side in condition.places for condition in given) for side in sides]
+    cause = f"conditions: the equations need {needed}{'' if problem.is_ode else f' in {name}'} and {len(given)} given"
+    if len(given) > needed:
+        crowded = sides[0] if counts[0] > counts[1] else sides[1]
+        return f"{cause}; remove {len(given) - needed}" + (
+            "" if problem.is_ode else f" on {problem.describe_place(crowded)}"
+        )
+    # Time runs from its low end, and comes first; other axes take conditions at both ends.
+    evolves = (problem.is_ode or name in ("t", "time") or problem.orders[:, axis].max() == 1) and not counts[1]
+    side = sides[0] if evolves or counts[0] <= counts[1] else sides[1]
+    if problem.is_ode and given and problem.start is not None:
+        side = Place(0, problem.start)
+    zero = (0,) * len(problem.variables)
+    wanted = [
+        Term(unknown, zero, side).derivative(axis, order)
+        for order in range(problem.orders[:, axis].max())
+        for unknown in range(len(problem.unknowns))
+        if order < problem.orders[unknown, axis]
+    ]
+    stated = {term for condition in given for term in condition.terms}
+    example = problem.describe_term(next((term for term in wanted if term not in stated), wanted[0]))
+    place = f"{'at' if problem.is_ode else 'on the side'} {problem.describe_place(side)}"
+    if not given and not evolves:
+        place += f" and {problem.describe_place(sides[1])}"
+    return f"{cause}; add what is missing {place}, such as `{example} = 0`"

@@ -1,0 +1,42 @@
+"""What was understood of a problem, printed back in the user's names."""
+
+import sympy
+
+from ucde.problems.problem import Problem, Relation
+
+MAX_LINES = 12
+
+
+def describe(problem: Problem) -> list[str]:
+    ranges = [
+        f"{name} in [{low:g}, {high:g}]"
+        + (f" (extrapolated to [{wide[0]:g}, {wide[1]:g}])" if wide != (low, high) else "")
+        for name, (low, high), wide in zip(problem.variables, problem.domain, problem.extent)
+    ]
+    kind = "PDE" if not problem.is_ode else "boundary-value ODE" if problem.start is None else "initial-value ODE"
+    values = [
+        f"{name} ~ {problem.priors[name].family} around {value:g}" if name in problem.priors else f"{name} = {value:g}"
+        for name, value in problem.parameters.items()
+    ]
+    lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
+    for relations in (problem.equations, problem.conditions):
+        lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))
+    return lines + ([f"with {', '.join(_shortened(values[:MAX_LINES], len(values)))}"] if values else [])
+
+
+def _shortened(items: list[str], total: int) -> list[str]:
+    return items + ([f"... and {total - len(items)} more"] if total > len(items) else [])
+
+
+def _relation(problem: Problem, relation: Relation) -> str:
+    """Rearranged with the highest derivative on the left, so that a misplaced bracket or sign shows."""
+    names = dict(
+        zip((*problem.variable_symbols, *problem.parameter_symbols), (*problem.variables, *problem.parameters))
+    )
+    names |= {term.symbol: problem.describe_term(term) for term in relation.terms}
+    leading = max(relation.terms, key=lambda term: term.orders)
+    right, left = (-relation.residual).as_independent(leading.symbol, as_Add=True)
+    sides = (-left, right) if left.could_extract_minus_sign() else (left, -right)
+    symbols = {symbol: sympy.Symbol(name) for symbol, name in names.items()}
+    text = " = ".join(sympy.sstr(side.xreplace(symbols), full_prec=False) for side in sides)
+    return text.replace("**", "^").replace("absolute(", "abs(").replace("maximum(", "max(")

@@ -1,0 +1,147 @@
+"""Readers for the entries that all kinds of problem file share."""
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import sympy
+
+from ucde.errors import InputError
+from ucde.problems.parser import NAME, Scope, parse
+from ucde.problems.priors import Prior
+from ucde.problems.symbols import parameter_symbol
+
+MAX_DERIVED_SIZE = 200
+NO_NAMES = Scope()
+
+
+def read_mapping(entry: Any, where: str, example: str) -> Mapping[str, Any]:
+    if entry is not None and not isinstance(entry, Mapping):
+        raise InputError(f"{where}: expected a mapping such as {example}, received {entry!r:.60}")
+    return entry or {}
+
+
+def read_list(entry: Any, where: str) -> list[Any]:
+    """A single item may stand without its list."""
+    if isinstance(entry, Mapping):
+        raise InputError(f"{where}: expected a list with one `- ` line for each, and `=` in place of `:`")
+    return list(entry) if isinstance(entry, list | tuple) else [] if entry is None else [entry]
+
+
+def check_keys(entry: Mapping[str, Any], allowed: Collection[str], required: Collection[str], where: str) -> None:
+    for key in entry:
+        if key not in allowed:
+            close = get_close_matches(str(key).lower(), allowed, n=1)
+            remedy = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(allowed)}"
+            raise InputError(f"{where}: unknown key {key!r}; {remedy}")
+    for key in required:
+        if entry.get(key) in (None, [], {}):
+            raise InputError(f"{where}: `{key}` is missing; add it")
+
+
+def check_names(names: Sequence[Any], reserved: Collection[str] = ()) -> None:
+    """All the names that one file declares."""
+    seen = set()
+    for name in names:
+        if not isinstance(name, str) or not re.fullmatch(NAME, name):
+            raise InputError(f"{name!r:.60} is not a name; use a letter, then letters, digits and underscores")
+        if name in seen:
+            raise InputError(f"the name {name!r} is declared twice; rename one")
+        if name in reserved:
+            raise InputError(f"the name {name!r} is taken by a column of the results; choose another")
+        seen.add(name)
+
+
+def read_number(entry: Any, where: str, scope: Scope = NO_NAMES) -> float:
+    """A number, or an expression of the certain parameters such as `2*pi/omega`."""
+    if isinstance(entry, float) and not math.isfinite(entry):
+        raise InputError(f"{where}: {entry} is not finite; give a number")
+    value = sympy.sympify(parse(_python_scalar(entry), scope, where).xreplace(_as_floats(scope.fixed)))
+    if value.free_symbols:
+        raise InputError(f"{where}: `{entry}` depends on an uncertain parameter; give a fixed number")
+    if not value.is_real or not math.isfinite(float(value)):
+        raise InputError(f"{where}: `{entry}` is too large or not a finite real number")
+    return float(value)
+
+
+def _python_scalar(entry: Any) -> Any:
+    return entry.item() if getattr(entry, "ndim", None) == 0 else entry
+
+
+def _as_floats(values: Mapping[sympy.Symbol, float]) -> dict[sympy.Symbol, sympy.Float]:
+    return {symbol: sympy.Float(value) for symbol, value in values.items()}
+
+
+def read_interval(entry: Any, where: str, scope: Scope = NO_NAMES) -> tuple[float, float]:
+    if not isinstance(entry, list | tuple) or len(entry) != 2:
+        raise InputError(f"{where}: expected [low, high], received {entry!r:.60}")
+    low, high = (read_number(end, where, scope) for end in entry)
+    if not low < high or not math.isfinite(high - low):
+        raise InputError(f"{where}: expected [low, high] with low below high, received [{low:g}, {high:g}]")
+    return low, high
+
+
+def read_prior(entry: Mapping[str, Any], where: str, scope: Scope = NO_NAMES) -> Prior:
+    """`{mean, std}`, with `distribution: lognormal` if wanted, or `{low, high}` for a uniform."""
+    family = entry.get("distribution", "uniform" if "low" in entry or "high" in entry else "normal")
+    if family not in ("normal", "lognormal", "uniform"):
+        raise InputError(f"{where}.distribution: choose normal, lognormal or uniform, not {family!r:.60}")
+    keys = ("low", "high") if family == "uniform" else ("mean", "std")
+    check_keys(entry, ("distribution", *keys), keys, where)
+    if family == "uniform":
+        low, high = read_interval([entry["low"], entry["high"]], where, scope)
+        return Prior("uniform", low, high - low)
+    mean, std = (read_number(entry[key], f"{where}.{key}", scope) for key in keys)
+    if std < 0 or (family == "lognormal" and mean <= 0):
+        raise InputError(f"{where}: {'std must not be negative' if std < 0 else 'a log-normal mean must be positive'}")
+    if family == "normal" or std == 0:
+        return Prior("normal", mean, std)
+    variance = math.log1p((std / mean) ** 2)
+    return Prior("lognormal", math.log(mean) - variance / 2, math.sqrt(variance))
+
+
+@dataclass(frozen=True)
+class Parameters:
+    values: dict[str, float]  # parameter i is `parameter_symbol(i)`; an uncertain one stands at its median
+    priors: dict[str, Prior]
+    scope: Scope
+
+
+def read_parameters(entry: Any) -> Parameters:
+    """A parameter is a number, a distribution, or an expression of the other parameters."""
+    pending = dict(read_mapping(entry, "parameters", "{k: 1.5}"))
+    check_names(list(pending))
+    values: dict[str, float] = {}
+    priors: dict[str, Prior] = {}
+    meanings: dict[str, sympy.Expr] = {}
+    fixed: dict[sympy.Symbol, float] = {}
+    scope = Scope(parameters=meanings, fixed=fixed)
+    while pending:
+        ready = [name for name, value in pending.items() if not pending.keys() & set(_names_in(value))]
+        if not ready:
+            raise InputError(f"parameters: {', '.join(pending)} are defined by each other; give one a number")
+        for name in ready:
+            value, where, symbol = pending.pop(name), f"parameters.{name}", parameter_symbol(len(values))
+            if isinstance(value, Mapping):
+                prior = read_prior(value, where, scope)
+                values[name], meanings[name] = float(prior.from_standard(0.0)), symbol
+                if prior.scale > 0:
+                    priors[name] = prior
+                    continue
+            elif isinstance(value, str) and (derived := parse(value, scope, where)).free_symbols - fixed.keys():
+                if sympy.count_ops(derived) > MAX_DERIVED_SIZE:
+                    raise InputError(f"{where}: it is too large once written out; simplify it")
+                meanings[name] = derived
+                continue
+            else:
+                values[name], meanings[name] = read_number(value, where, scope), symbol
+            fixed[symbol] = values[name]
+    return Parameters(values, priors, scope)
+
+
+def _names_in(value: Any) -> list[str]:
+    parts = value.values() if isinstance(value, Mapping) else [value]
+    return [name for part in parts if isinstance(part, str) for name in re.findall(rf"(?<![\w.]){NAME}", part)]

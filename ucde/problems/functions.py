@@ -1,0 +1,86 @@
+"""The functions that an expression may call."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import sympy
+
+
+class Switch(sympy.Function):
+    """A function that is smooth except where `trigger` changes sign.
+
+    SymPy's own versions reason about complex arguments and differentiate into Dirac deltas.
+    """
+
+    value: Callable[..., Any]
+
+    @classmethod
+    def eval(cls, *arguments: sympy.Expr) -> sympy.Expr | None:
+        return cls.value(*arguments) if all(argument.is_comparable for argument in arguments) else None
+
+    @property
+    def trigger(self) -> sympy.Expr:
+        return self.args[0]
+
+
+class heaviside(Switch):
+    value = staticmethod(sympy.Heaviside)
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return sympy.S.Zero
+
+
+class floor(Switch):
+    value = staticmethod(sympy.floor)
+
+    @property
+    def trigger(self) -> sympy.Expr:
+        return sympy.sin(sympy.pi * self.args[0])
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return sympy.S.Zero
+
+
+class absolute(Switch):
+    value = staticmethod(sympy.Abs)
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return 2 * heaviside(self.args[0]) - 1
+
+
+class maximum(Switch):
+    value = staticmethod(sympy.Max)
+
+    @property
+    def trigger(self) -> sympy.Expr:
+        return self.args[0] - self.args[1]
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return heaviside(self.trigger if argindex == 1 else -self.trigger)
+
+
+SMOOTH = ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
+SMOOTH += ("erf", "erfc")
+
+# By name: the function, and how many arguments it takes (None for two or more).
+FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int | None]] = {
+    **{name: (getattr(sympy, name), 1) for name in SMOOTH},
+    **{f"arc{name}": (getattr(sympy, f"a{name}"), 1) for name in ("sin", "cos", "tan")},
+    "ln": (sympy.log, 1),
+    "log10": (lambda x: sympy.log(x) / sympy.log(10), 1),
+    "log2": (lambda x: sympy.log(x) / sympy.log(2), 1),
+    "sqrt": (sympy.sqrt, 1),
+    "sec": (lambda x: 1 / sympy.cos(x), 1),
+    "csc": (lambda x: 1 / sympy.sin(x), 1),
+    "cot": (lambda x: sympy.cos(x) / sympy.sin(x), 1),
+    "sech": (lambda x: 1 / sympy.cosh(x), 1),
+    "coth": (lambda x: 1 / sympy.tanh(x), 1),
+    "abs": (absolute, 1),
+    "heaviside": (heaviside, 1),
+    "sign": (lambda x: 2 * heaviside(x) - 1, 1),
+    "floor": (floor, 1),
+    "mod": (lambda x, period: x - period * floor(x / period), 2),
+    "max": (lambda *values: reduce(maximum, values), None),
+    "min": (lambda *values: -reduce(maximum, (-value for value in values)), None),
+}
