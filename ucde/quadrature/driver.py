@@ -1,0 +1,122 @@
+"""The loop that every rule runs in: propose, evaluate, update, until the budget or the tolerance is met."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ucde.errors import InputError
+from ucde.quadrature.bayes import Bayes
+from ucde.quadrature.evaluations import Evaluations
+from ucde.quadrature.kernels import kernels_named
+from ucde.quadrature.measure import Measure
+from ucde.quadrature.montecarlo import MonteCarlo
+from ucde.quadrature.process import EPSILON
+from ucde.quadrature.region import Region
+from ucde.quadrature.result import IntegralResult, in_plain_numbers
+from ucde.quadrature.rule import Estimate, Rule
+from ucde.quadrature.wsabi import Wsabi
+from ucde.report import Observer, Report, Step
+from ucde.settings.integrate import IntegrateSettings
+
+
+def run(
+    evaluations: Evaluations,
+    settings: IntegrateSettings,
+    proposal: Measure | None = None,
+    observer: Observer | None = None,
+) -> IntegralResult:
+    """Adds to `evaluations`, which the caller still has if this raises."""
+    began, report = time.perf_counter(), Report()
+    rule = _rule(evaluations, settings, proposal)
+    history: list[Estimate] = []
+    checks: list[tuple[float, int]] = []
+    grown = len(evaluations) >= 2 or _extend(evaluations, rule, settings)
+    while grown:
+        history.append(_update(evaluations, rule, settings))
+        mean, std = in_plain_numbers(history[-1])
+        values = {"evaluations": float(len(evaluations)), "mean": mean, "std": std}
+        for key, value in values.items():
+            report.curves.setdefault(f"integral/{key}", []).append(value)
+        if rule.mismatch is not None:
+            checks.append(rule.mismatch)
+            values["mismatch"] = rule.mismatch[0]
+            report.curves.setdefault("integral/mismatch", []).append(rule.mismatch[0])
+        if observer is not None:
+            observer(Step("integral", len(history) - 1, values))
+        grown = not _settled(history, settings) and _extend(evaluations, rule, settings)
+    result = IntegralResult(history[-1], evaluations, rule, report)
+    _summarise(result, settings, checks)
+    report.metrics["time/solve"] = time.perf_counter() - began
+    return result
+
+
+def _rule(evaluations: Evaluations, settings: IntegrateSettings, proposal: Measure | None) -> Rule:
+    measure, rng = evaluations.measure, np.random.default_rng(settings.seed)
+    if settings.rule == "mc":
+        sampler = MonteCarlo(measure, proposal, rng)
+        if len(evaluations) and not np.allclose(sampler.draw(len(evaluations)), evaluations.values().nodes, atol=1e-6):
+            raise InputError("resume: Monte Carlo continues only its own draws; use the first run's seed and proposal")
+        return sampler
+    parts = measure, kernels_named(settings.kernel, settings.degree), settings.length_scale, rng
+    if settings.rule == "wsabi":
+        return Bayes(partial(Wsabi, *parts, settings.form == "moment_matched"), settings.budget, may_cut=False)
+    return Bayes(partial(Region, *parts), settings.budget, may_cut=settings.length_scale is None)
+
+
+def _extend(evaluations: Evaluations, rule: Rule, settings: IntegrateSettings) -> bool:
+    """Whether there was budget left, and a new point to spend it on."""
+    before = len(evaluations)
+    if before < settings.budget:
+        points = evaluations.measure.from_standard(rule.propose(settings.budget - before))
+        evaluations.evaluate(points if settings.rule == "mc" else evaluations.unseen(points))
+    return len(evaluations) > before
+
+
+def _update(evaluations: Evaluations, rule: Rule, settings: IntegrateSettings) -> Estimate:
+    values = evaluations.values()
+    if settings.rule == "wsabi" and not values.logarithmic and values.raw.min() < 0:
+        place = evaluations.place(evaluations.points[values.raw.argmin()])
+        raise InputError(f"rule=wsabi needs a non-negative integrand, and it is negative at {place}; use rule=bq")
+    estimate = rule.update(values)
+    log_unit = estimate.log_unit + evaluations.measure.log_mass
+    rounding = EPSILON * (8 + abs(estimate.log_unit) + abs(log_unit)) * abs(estimate.mean)
+    return replace(estimate, std=float(np.hypot(estimate.std, rounding)), log_unit=log_unit)
+
+
+def _within_tolerance(estimate: Estimate, settings: IntegrateSettings) -> bool:
+    relative = estimate.std <= (settings.tolerance or 0) * abs(estimate.mean)
+    return relative or in_plain_numbers(estimate)[1] <= (settings.absolute_tolerance or 0)
+
+
+def _settled(history: list[Estimate], settings: IntegrateSettings) -> bool:
+    """Stopping at the first small deviation would favour lucky fits, so the last estimate must have foreseen this one."""
+    if len(history) < 2 or not _within_tolerance(history[-1], settings):
+        return False
+    mean, std = history[-2].in_unit(history[-1].log_unit)
+    return bool(abs(mean - history[-1].mean) <= 2 * std < np.inf)
+
+
+def _summarise(result: IntegralResult, settings: IntegrateSettings, checks: list[tuple[float, int]]) -> None:
+    metrics, warnings, estimate = result.report.metrics, result.report.warnings, result.estimate
+    metrics["integral/mean"], metrics["integral/std"] = result.mean, result.std
+    metrics["integral/evaluations"] = len(result.evaluations)
+    unwritable = estimate.mean != 0 and abs(result.log_mean) > 700
+    if result.evaluations.logarithmic or unwritable:
+        metrics["integral/log_mean"], metrics["integral/relative_std"] = result.log_mean, result.relative_std
+    if unwritable:
+        warnings.append("the integral is beyond the range of floating-point numbers; read log_mean and relative_std")
+    if checks:
+        statistic, count = checks[-1]
+        metrics["integral/mismatch"], metrics["integral/mismatch_nodes"] = statistic, count
+        if settings.kernel != "auto" and statistic > 10 * count:
+            warnings.append(
+                f"kernel={settings.kernel} misjudged the last values (mismatch {statistic:.3g}); try kernel=auto"
+            )
+    if estimate.doubt:
+        warnings.append(
+            f"no finite deviation: {estimate.doubt}; raise the budget, or narrow the domain to where it matters"
+        )
+    elif (settings.tolerance or settings.absolute_tolerance) and not _within_tolerance(estimate, settings):
+        warnings.append(f"the deviation is still above the tolerance after {len(result.evaluations)} evaluations")

@@ -1,0 +1,123 @@
+"""One Gaussian process on the integrand, over the whole domain or over a piece of an interval."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ucde.quadrature import nodes, peaks
+from ucde.quadrature.calibration import inflation, left_out_surprises, student_scale
+from ucde.quadrature.fitting import Fitter, average
+from ucde.quadrature.kernels import Kernel
+from ucde.quadrature.measure import Array, Measure
+from ucde.quadrature.process import Process, Sample, mismatch
+from ucde.quadrature.rule import FLAT, HIDDEN_PEAK, TOO_FEW, Estimate, Values
+
+SINGULAR = "the integrand grows towards an end so fast that the integral may diverge"
+SMALLEST_PIECE = 7  # nodes
+
+
+class Region:
+    """Nodes are standard ones of the region itself. Subclasses change what the process is put on."""
+
+    def __init__(
+        self, measure: Measure, kernels: Sequence[Kernel], length: float | None, rng: np.random.Generator
+    ) -> None:
+        self.measure, self.rng = measure, rng
+        self.fitter = Fitter(kernels, length)
+        self.adaptive = len(kernels) > 1  # a kernel that the user names is left to place its own nodes
+        self.values = Values(np.empty((0, measure.dimension)), np.empty(0))
+        self.process: Process | None = None
+        self.mismatch: tuple[float, int] | None = None
+        self.urgent: Array | None = None  # a node that comes before any that the process would choose
+        self._vain_climbs = 0
+
+    def update(self, values: Values) -> Estimate:
+        seen, self.values = len(self.values), values
+        scaled, log_unit = values.scaled()
+        self.mismatch = self._mismatch(values[seen:]) if len(values) > seen else None
+        self.log_unit = log_unit
+        if values.flat:
+            self.process = None
+            return Estimate(float(scaled[0]), np.inf, log_unit, FLAT)
+        surprised = self.mismatch is not None and self.mismatch[0] > 20 * self.mismatch[1]
+        modes = self.fitter.fit(self._sample(scaled), surprised)
+        self.process = modes[0].process
+        self.inflation = self._inflation(self.process)
+        mean, variance = average(modes, self._moments, self.rng)
+        estimate = self._guarded(Estimate(mean, float(np.sqrt(variance * self.inflation)), log_unit), scaled, seen)
+        return estimate if self.process.freedom > 2 else estimate.doubted(TOO_FEW)
+
+    def propose(self, most: int) -> Array:
+        if self.urgent is not None and self.adaptive:
+            return self.urgent[None]
+        count = min(most, max(len(self.values) // 4, 2))
+        pool = nodes.candidates(self.measure, self.values.nodes, self.rng, count)
+        if self.process is None:
+            return nodes.spread_out(self.measure, self.values.nodes, pool, count)
+        return self._choose(self.process, pool, count)
+
+    def curve(self, x: Array) -> tuple[Array, Array]:
+        if self.process is None:
+            return np.full(len(x), self.values.scaled()[0][0]), np.zeros(len(x))
+        prediction = self.process.at(x)
+        return self._unwarped(prediction.mean, prediction.variance * student_scale(self.process) * self.inflation)
+
+    def change_point(self) -> float | None:
+        """The node of an interval on whose two sides the surprises differ most in size, if they clearly differ."""
+        count = len(self.values)
+        if self.process is None or count < 2 * SMALLEST_PIECE:
+            return None
+        order = np.argsort(self.values.nodes[:, 0])
+        surprises = left_out_surprises(self.process)[order]
+        surprises = surprises / surprises.mean() + 1e-4
+        cuts = np.arange(SMALLEST_PIECE - 1, count - SMALLEST_PIECE + 1)
+        left, right = np.cumsum(surprises)[cuts], np.cumsum(surprises[::-1])[::-1][cuts]
+        gains = -((cuts + 1) * np.log(left / (cuts + 1)) + (count - cuts) * np.log(right / (count - cuts))) / 2
+        return float(self.values.nodes[order[cuts[gains.argmax()]], 0]) if gains.max() > 6 else None
+
+    def _mismatch(self, new: Values) -> tuple[float, int] | None:
+        if self.process is None:
+            return None
+        scaled, log_unit = new.scaled()
+        known = scaled * np.exp(min(log_unit - self.log_unit, 200))  # in the last fit's unit, short of overflow
+        return mismatch(self.process, new.nodes, self._warped(known)), len(new)
+
+    def _guarded(self, estimate: Estimate, scaled: Array, seen: int) -> Estimate:
+        """Allow for the mass that the process cannot foresee, and send the next node after it."""
+        if self.urgent is not None:
+            heights = peaks.log_heights(self.values) + self.measure.log_density(self.values.nodes)
+            self._vain_climbs += int(heights.argmax() < seen)
+        patient = self._vain_climbs < 6 + 2 * self.measure.dimension
+        self.urgent = peaks.higher_ground(self.measure, self.values, self.rng) if patient else None
+        if self.urgent is not None and peaks.carriers(self.measure, self.values) < 3:
+            return estimate.doubted(HIDDEN_PEAK)
+        if self.measure.dimension > 1 or not self.measure.bounded[0]:
+            return estimate
+        x = self.values.nodes[:, 0]
+        left, right = peaks.singular_mass(x, scaled), peaks.singular_mass(1 - x, scaled)
+        if np.isinf(left + right):
+            self.urgent = np.array([x.min() / 4 if left > right else 1 - (1 - x.max()) / 4])
+            return estimate.doubted(SINGULAR)
+        return replace(estimate, std=float(np.hypot(estimate.std, left + right)))
+
+    def _sample(self, scaled: Array) -> Sample:
+        self._level, self._range = float(np.median(scaled)), float(np.ptp(scaled))
+        return Sample(self.measure, self.values.nodes, self._warped(scaled))
+
+    def _warped(self, scaled: Array) -> Array:
+        """The values that the process is put on."""
+        return (scaled - self._level) / self._range
+
+    def _unwarped(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        return self._level + self._range * mean, self._range * np.sqrt(variance)
+
+    def _moments(self, process: Process) -> tuple[float, float]:
+        variance = process.integral_variance * student_scale(process)
+        return self._level + self._range * process.integral_mean, self._range**2 * variance
+
+    def _inflation(self, process: Process) -> float:
+        return inflation(process)
+
+    def _choose(self, process: Process, pool: Array, count: int) -> Array:
+        return nodes.most_informative(process, pool, count)
