@@ -1,0 +1,7 @@
+# The four two-stage methods on four ODEs and on Burgers' equation. `ode` also finds a PDE, so one sweep holds both.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      ode: exp_decay,squared_exp,duffing,lotka_volterra,burgers
+      method: bbb,flipout,nlm,der

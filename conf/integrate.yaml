@@ -1,0 +1,7 @@
+defaults:
+  - config
+  - _self_
+  - integral: wiggle
+  - launcher: null
+  - sweeper: null
+  - experiment: null

@@ -1,0 +1,7 @@
+# Jobs side by side on this machine. The cores are divided among the workers.
+defaults:
+  - override /hydra/launcher: joblib
+
+hydra:
+  launcher:
+    batch_size: 1

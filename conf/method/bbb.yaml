@@ -1,0 +1,2 @@
+# Bayes by Backprop: a Gaussian posterior over the weights.
+name: bbb

@@ -1,0 +1,2 @@
+# Deep evidential regression: a Normal-Inverse-Gamma head.
+name: der

@@ -1,0 +1,2 @@
+# The spread of independently trained networks.
+name: ensemble

@@ -1,0 +1,2 @@
+# Hamiltonian Monte Carlo.
+name: hmc

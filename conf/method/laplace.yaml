@@ -1,0 +1,2 @@
+# A linearised Laplace posterior on the residual likelihood.
+name: laplace

@@ -1,0 +1,2 @@
+# Bayesian linear regression on the last layer's features.
+name: nlm

@@ -1,0 +1,2 @@
+# Adam on the squared residual.
+name: adam

@@ -1,0 +1,2 @@
+# Levenberg-Marquardt on the residual vector.
+name: gauss_newton

@@ -1,0 +1,2 @@
+# L-BFGS on the squared residual.
+name: lbfgs

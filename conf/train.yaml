@@ -1,0 +1,11 @@
+defaults:
+  - config
+  - _self_
+  - method: residual
+  - transform: exp
+  - optimizer: gauss_newton
+  - ode: exp_decay
+  - pde: null
+  - launcher: null
+  - sweeper: null
+  - experiment: null

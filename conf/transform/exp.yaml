@@ -1,0 +1,2 @@
+# Conditions hold exactly, through exponentials such as 1 - exp(t0 - t).
+name: exp

@@ -1,0 +1,2 @@
+# Conditions are a term of the loss.
+name: penalty

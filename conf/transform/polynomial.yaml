@@ -1,0 +1,2 @@
+# Conditions hold exactly, through powers of t - t0.
+name: polynomial

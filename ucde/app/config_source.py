@@ -1,0 +1,90 @@
+"""Where Hydra gets a job's configuration: the built-in conf/, the user's conf/, and the defaults of the settings."""
+
+from difflib import get_close_matches
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import OmegaConf
+
+from ucde.app.jobs import job_named
+from ucde.app.jobs.job import Job
+from ucde.errors import InputError
+from ucde.problems.files import problem_files, read_problem_file
+
+HYDRA_GROUPS = ("experiment", "launcher", "sweeper")  # ordinary Hydra files, read only when the user names them
+
+
+def group_files(job: Job, group: str) -> dict[str, Path]:
+    """A problem group also finds the files of the job's other kinds, so that one sweep can hold ODEs and PDEs."""
+    others = job.problem_groups if group in job.problem_groups else ()
+    return {name: path for kind in (*others, group) for name, path in problem_files(kind).items()}
+
+
+def suggestion(word: str, known: list[str]) -> str:
+    close = get_close_matches(word, known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+
+
+class JobSource(ConfigSource):
+    """Serves ucde://JOB. A problem file is read as plain data and handed over nested, where Hydra obeys nothing."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "ucde"
+
+    def available(self) -> bool:
+        return True
+
+    @property
+    def job(self) -> Job:
+        return job_named(self.path)
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return (*self.job.problem_groups, *self.job.setting_groups, *HYDRA_GROUPS)
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in ("", *self.groups)
+
+    def is_config(self, config_path: str) -> bool:
+        """Any name in a group is claimed, to be refused with advice. Hydra also asks after None, for an unset group."""
+        group, slash, name = config_path.partition("/")
+        return group in self.groups and name != "None" if slash else config_path in (self.path, "config")
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if not config_path:
+            return [] if results_filter == ObjectType.CONFIG else sorted(self.groups)
+        return [] if results_filter == ObjectType.GROUP else sorted(problem_files(config_path))
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        group, slash, name = config_path.partition("/")
+        if not slash:
+            return self._primary(config_path)
+        known = group_files(self.job, group)
+        if (path := known.get(name.removesuffix(".yaml").removesuffix(".yml"))) is None:
+            remedy = suggestion(name, sorted(problem_files(group)))
+            raise InputError(f"{group}={name}: not a built-in, and there is no conf/{group}/{name}.yaml; {remedy}")
+        if group in self.job.problem_groups:
+            return self._result(dict.fromkeys(self.job.problem_groups) | {group: read_problem_file(path)})
+        if group in self.job.setting_groups:
+            return self._result(self.job.settings.of({group: read_problem_file(path)}).model_dump(include={group}))
+        return self._hydra_file(path)
+
+    def _primary(self, name: str) -> ConfigResult:
+        result = self._hydra_file(Path(str(files("ucde.conf"))) / f"{name}.yaml")
+        if name == self.path:
+            result.config.merge_with(self.job.settings().model_dump(mode="json", exclude=set(self.job.setting_groups)))
+        return result
+
+    def _hydra_file(self, path: Path) -> ConfigResult:
+        try:
+            return self._result(OmegaConf.load(path))
+        except (yaml.YAMLError, UnicodeError) as error:
+            raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+
+    def _result(self, content: Any) -> ConfigResult:
+        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(content), {"package": "_global_"})

@@ -1,0 +1,47 @@
+"""What the jobs that return a Posterior have in common."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ucde.app.jobs.job import Job, Source
+from ucde.report import Observer
+
+if TYPE_CHECKING:
+    from ucde.app.outcome import Outcome
+    from ucde.posterior import Posterior
+
+
+class EquationJob(Job):
+    problem_groups = ("ode", "pde")
+
+    @abstractmethod
+    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer) -> "Posterior": ...
+
+    def describe(self, source: Source) -> list[str]:
+        from ucde.problems.build import build_problem
+        from ucde.problems.describe import describe
+        from ucde.problems.exact import exact_solution
+
+        problem = build_problem(source)
+        exact_solution(source, problem)
+        return describe(problem)
+
+    def compute(self, source: Source, settings: dict[str, Any], observer: Observer, folder: Path) -> "Posterior":
+        posterior = self.posterior(source, settings, observer)
+        posterior.save(folder)
+        return posterior
+
+    def assess(self, result: "Posterior", source: Source, outcome: "Outcome") -> None:
+        from ucde.evaluation.figures import solution_figures
+        from ucde.evaluation.reference import reference_solution
+        from ucde.evaluation.scores import first_stage_scores, scores
+        from ucde.evaluation.survey import survey_solution
+
+        reference = None
+        with outcome.attempt("the reference solution"):
+            reference = reference_solution(source, result)
+        survey = survey_solution(result, reference)
+        outcome.write_table("predictions", survey.table())
+        outcome.metrics |= scores(survey) | first_stage_scores(result, survey)
+        outcome.draw(lambda: solution_figures(result, reference, survey))

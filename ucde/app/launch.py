@@ -1,0 +1,106 @@
+"""A job as a Hydra application, with Hydra's failures put into one line."""
+
+import os
+import secrets
+import sys
+from concurrent.futures import BrokenExecutor
+
+import hydra
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+
+from ucde.app import interrupts, sweep
+from ucde.app.config_source import JobSource, suggestion
+from ucde.app.jobs import JOBS, job_named
+from ucde.errors import InputError, SolveError, UcdeError
+
+SWEEP_FLAGS = ("-m", "--multirun")
+VALUE_FLAGS = ("--cfg", "-c", "--package", "-p", "--info", "-i")
+
+
+def launch(name: str, words: list[str]) -> None:
+    class SearchPath(SearchPathPlugin):
+        def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+            search_path.prepend("ucde", f"ucde://{name}")
+
+    Plugins.instance().register(JobSource)
+    Plugins.instance().register(SearchPath)
+    OmegaConf.register_new_resolver("token", _token, use_cache=True, replace=True)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
+    sys.argv = ["ucde", *_flags_last(words)]
+    try:
+        with sweep.OPEN:
+            hydra.main(config_path=None, config_name=name, version_base="1.3")(task)()
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(_explained(error, name, words)) from None
+    except BrokenExecutor:
+        raise SolveError(
+            "a worker was killed, perhaps for lack of memory; `ucde resume` runs what is missing"
+        ) from None
+
+
+def task(config: DictConfig) -> float | None:
+    """One run, in this process or in a launcher's. A sweeper minimises what it returns."""
+    interrupts.watch()
+    from ucde.app.run import run
+
+    return run(config, HydraConfig.get())
+
+
+def complete(words: list[str]) -> None:
+    """Hydra's shell completion calls `ucde -sc query=bash`, with the typed line in the environment."""
+    program, command, *rest = [*os.environ.get("COMP_LINE", "ucde train ").split(" ", 2), "", ""][:3]
+    if command in JOBS:
+        os.environ["COMP_LINE"] = f"{program} {rest[0]}"
+        launch(command, words)
+    else:
+        print(*(name for name in JOBS if name.startswith(command)))
+
+
+def _token() -> str:
+    """Keeps apart the folders of runs that start in the same second."""
+    return secrets.token_hex(3)
+
+
+def _flags_last(words: list[str]) -> list[str]:
+    """Hydra's parser wants the overrides in one stretch."""
+    if any(word in SWEEP_FLAGS for word in words) and any(word.split("=")[0] in VALUE_FLAGS for word in words):
+        raise InputError("--cfg and --info show one run; leave out -m and give one value for each key")
+    is_override = {word: "=" in word and not word.startswith("-") for word in words}
+    return sorted(words, key=lambda word: not is_override[word])
+
+
+def _explained(error: Exception, name: str, words: list[str]) -> str:
+    cause = error.__cause__ or error
+    if isinstance(cause, UcdeError):
+        return str(cause)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"cannot read `{error.override}`; write KEY=VALUE, and quote text that holds brackets or quotes twice, "
+            'as in "ode.conditions=[\\"u(0) = 2\\"]"'
+        )
+    if isinstance(error, MissingConfigException) and any(
+        extra in str(error) for extra in ("joblib", "submitit", "optuna")
+    ):
+        return f"{error.missing_cfg_file} is not installed; install ucde with its `sweeps` extra"
+    if isinstance(cause, ConfigAttributeError | ConfigKeyError) and isinstance(cause.parent_node, DictConfig):
+        return _unknown_key(cause, name, words)
+    text = str(error).split("Config search path")[0] or str(cause)
+    if text.startswith("Ambiguous value"):
+        return f"{text.splitlines()[0]}; add -m to sweep over the values, or put a list in [brackets]"
+    return " ".join(text.split("\n    full_key")[0].split())
+
+
+def _unknown_key(error: OmegaConfBaseException, name: str, words: list[str]) -> str:
+    key, groups = str(error.full_key), job_named(name).problem_groups
+    known = [str(sibling) for sibling in error.parent_node if sibling != "hydra"]  # type: ignore[attr-defined]
+    remedy = suggestion(str(error.key), known)
+    if key.split(".")[0] not in groups:
+        return f"unknown setting {key!r} for `ucde {name}`; {remedy}"
+    typed = next((word for word in words if word.startswith(key)), f"{key}=...")
+    return f"the problem file has no {key!r}; {remedy} (or add it with +{typed})"

@@ -1,0 +1,20 @@
+"""`ucde predict`: a saved run at the user's points."""
+
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ucde.problems.tables import read_table
+from ucde.storage import load
+
+
+def predict(run: str, points: Path) -> None:
+    if Path(run).is_dir():
+        posterior = load(run)
+    else:
+        from ucde.app.tracking import fetch
+
+        with TemporaryDirectory() as scratch:
+            posterior = load(fetch(run, Path(scratch)))
+    table = read_table(points, required=posterior.columns, ignore_others=True)
+    posterior.predict(table).to_csv(sys.stdout, index=False)

@@ -1,0 +1,14 @@
+"""Which metric says that one run is better than another."""
+
+from collections.abc import Collection
+
+from ucde.errors import InputError
+
+# A proper score first, since it judges the mean and the band together.
+PREFERRED = ("extrapolation/crps", "train/crps", "integral/std", "stage1/estimated_error", "train/mean_std")
+
+
+def ranking_metric(available: Collection[str], chosen: str | None = None) -> str | None:
+    if chosen is not None and chosen not in available:
+        raise InputError(f"no metric {chosen!r} was logged; choose from {', '.join(sorted(available))}")
+    return chosen or next((name for name in (*PREFERRED, *available) if name in available), None)

@@ -1,0 +1,121 @@
+"""A posterior beside its reference on a grid: all that the table, the scores and the figures need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ucde.evaluation.reference import Reference
+from ucde.marginals import Array
+from ucde.posterior import POINTS_PER_CHUNK, Posterior
+from ucde.problems.problem import Problem
+
+POINTS_PER_AXIS = {1: 201, 2: 81, 3: 19, 4: 9}  # across the domain, by the number of variables
+MAX_ROWS = 200_000
+MAX_CURVE_POINTS = 13_000
+SMOOTH = 0.02  # the largest second difference of a curve, against its range, that needs no finer grid
+
+
+@dataclass
+class Survey:
+    """Arrays are (points, unknowns). Where the reference is not known, it and what follows from it are NaN."""
+
+    problem: Problem
+    axes: Sequence[Array]
+    mean: Array
+    std: Array
+    lower: Array
+    upper: Array
+    reference: Array
+    accuracy: Array  # of the reference
+    cdf: Array
+    log_density: Array
+    crps: Array
+
+    @cached_property
+    def points(self) -> Array:
+        return _product(self.axes)
+
+    @cached_property
+    def inside(self) -> Array:
+        low, high = np.array(self.problem.domain).T
+        return ((low <= self.points) & (self.points <= high)).all(axis=1)
+
+    @cached_property
+    def regions(self) -> dict[str, Array]:
+        return {name: rows for name, rows in (("train", self.inside), ("extrapolation", ~self.inside)) if rows.any()}
+
+    @cached_property
+    def error(self) -> Array:
+        return np.abs(self.mean - self.reference)
+
+    @cached_property
+    def has_reference(self) -> bool:
+        return bool(np.isfinite(self.reference).any())
+
+    def table(self) -> pd.DataFrame:
+        problem = self.problem
+        columns = {name: getattr(self, name) for name in ("mean", "std", "lower", "upper")}
+        table = pd.DataFrame(np.tile(self.points, (len(problem.unknowns), 1)), columns=list(problem.variables))
+        table["unknown"] = np.repeat(problem.unknowns, len(self.points))
+        table = table.assign(**{name: values.T.ravel() for name, values in columns.items()})
+        table["region"] = np.tile(np.where(self.inside, "train", "extrapolation"), len(problem.unknowns))
+        return table.assign(reference=self.reference.T.ravel()) if self.has_reference else table
+
+
+def survey_solution(posterior: Posterior, reference: Reference | None) -> Survey:
+    problem = posterior.problem
+    count = POINTS_PER_AXIS[len(problem.variables)]
+    if problem.is_ode:
+        count = _resolving_count(posterior, count)
+    return survey_on(
+        posterior, reference, [axis_points(problem, axis, count) for axis in range(len(problem.variables))]
+    )
+
+
+def survey_on(posterior: Posterior, reference: Reference | None, axes: Sequence[Array]) -> Survey:
+    points = _product(axes)
+    unknown = np.full((len(points), len(posterior.problem.unknowns)), np.nan)
+    values, accuracy = reference(points) if reference else (unknown, unknown)
+    parts = []
+    for start in range(0, len(points), POINTS_PER_CHUNK):
+        rows = slice(start, start + POINTS_PER_CHUNK)
+        belief, truth, scored = posterior.marginals(points[rows]), values[rows], [unknown[rows]] * 3
+        with np.errstate(all="ignore"):
+            if np.isfinite(truth).any():
+                scored = [belief.cdf(truth), belief.log_density(truth), belief.crps(truth)]
+            parts.append((belief.mean, belief.std, belief.quantile(0.025), belief.quantile(0.975), *scored))
+    mean, std, lower, upper, *scores = map(np.concatenate, zip(*parts))
+    return Survey(posterior.problem, axes, mean, std, lower, upper, values, accuracy, *scores)
+
+
+def axis_points(problem: Problem, axis: int, count: int) -> Array:
+    """`count` points across the domain, and beyond each end the same spacing unless that would take more than twice."""
+    (low, high), (far_low, far_high) = problem.domain[axis], problem.extent[axis]
+
+    def beyond(end: float, far: float) -> Array:
+        steps = int(np.clip(round((count - 1) * abs(far - end) / (high - low)), count // 8, 2 * count))
+        return np.linspace(end, far, steps + 1)[1:] if far != end else np.empty(0)
+
+    return np.r_[beyond(low, far_low)[::-1], np.linspace(low, high, count), beyond(high, far_high)]
+
+
+def _resolving_count(posterior: Posterior, count: int) -> int:
+    """Enough points for a long oscillation or a thin layer to be drawn and scored as it is."""
+    problem = posterior.problem
+    most = min(MAX_CURVE_POINTS, MAX_ROWS // len(problem.unknowns))
+    while 4 * count <= most:
+        points = np.linspace(*problem.domain[0], count)[:, None]
+        mean = posterior.first_stage(points)
+        mean = posterior.marginals(points).mean if mean is None else mean
+        spread = np.ptp(mean, axis=0) + 1e-9 * np.abs(mean).max()
+        if not (np.abs(np.diff(mean, 2, axis=0)) > SMOOTH * spread).any():
+            break
+        count = 4 * count - 3
+    return count
+
+
+def _product(axes: Sequence[Array]) -> Array:
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))

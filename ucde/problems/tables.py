@@ -1,0 +1,165 @@
+"""Users' CSV files of numbers, read as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ucde.errors import InputError
+
+DELIMITERS = (",", ";", "\t", "|", " ")
+EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+MAX_PREAMBLE = 50  # lines above the header
+UNIT = re.compile(r"\s*[(\[].*[)\]]$")
+GROUPED = r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+"
+
+Row = tuple[int, list[str]]  # a line's number and its cells
+
+
+def read_table(
+    path: str | Path, required: Sequence[str] = (), optional: Sequence[str] = (), ignore_others: bool = False
+) -> pd.DataFrame:
+    """The named columns as floats, indexed by line number. Cells of `optional` columns may be empty, and are NaN.
+
+    With no names, every column is read and required. A column that matches no name is refused unless `ignore_others`.
+    """
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        return _parse(text, list(required), list(optional), ignore_others)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as `CSV UTF-8`") from None
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parse(text: str, required: list[str], optional: list[str], ignore_others: bool) -> pd.DataFrame:
+    delimiter, start, header = _find_header(text, required, optional)
+    if not required and not optional:
+        required = [cell.strip() for cell in header if cell.strip()]
+    columns = _columns(header, required, optional, ignore_others)
+    rows = [(line, cells) for line, cells in _rows(text, delimiter) if line > start and cells != header]
+    if not rows:
+        raise InputError("there are no rows below the header")
+    width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
+    for line, cells in rows:
+        if len(cells) > width and any(map(str.strip, cells[width:])):
+            raise InputError(
+                f"line {line} has more cells than the header; name every column, and write decimals with a point"
+            )
+    lines = pd.Index([line for line, _ in rows], name="line")
+    cells_by_name = {
+        name: pd.Series([cells[index] if index < len(cells) else "" for _, cells in rows], lines, object)
+        for name, index in columns.items()
+    }
+    return _numbers(cells_by_name, required, delimiter)
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    """Without empty rows and comments."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for cells in reader:
+        if "".join(cells).strip() and not re.match(r"#(?!N/A|[A-Z/0]+[!?])", cells[0]):
+            yield reader.line_num, cells
+
+
+def _name_of(cell: str, names: Sequence[str]) -> str | None:
+    """The name that a heading such as `t` or `t [s]` stands for."""
+    heading = UNIT.sub("", cell.strip())
+    if cell.strip() in names or heading in names:
+        return cell.strip() if cell.strip() in names else heading
+    return None
+
+
+def _find_header(text: str, required: list[str], optional: list[str]) -> tuple[str, int, list[str]]:
+    """The delimiter, line and cells of the header, which may stand below a title."""
+    head = "\n".join(text.split("\n", MAX_PREAMBLE + 2)[: MAX_PREAMBLE + 2])
+    names, candidates = required + optional, []
+    for rank, delimiter in enumerate(DELIMITERS):
+        rows = list(_rows(head, delimiter))
+        for (line, cells), (_, below) in zip(rows, [*rows[1:], (0, [])]):
+            numeric_below = sum(bool(re.fullmatch(r"\s*[-+−]?[\d.,]+([eE][-+]?\d+)?\s*", cell)) for cell in below)
+            if names:
+                matches = len({_name_of(cell, names) for cell in cells} - {None})
+            else:
+                matches = sum(bool(re.match(r"\s*[^\W\d]", cell)) for cell in cells) * (numeric_below > 0)
+                matches *= len(cells) == len(below)
+            if matches and (delimiter != " " or len(cells) == len(below)):
+                candidates.append(((matches, numeric_below > 0, -rank, -line), (delimiter, line, cells)))
+    if not candidates:
+        first = next((line.strip() for line in head.splitlines() if line.strip()), None)
+        wanted = f"the columns {', '.join(required or optional)}" if names else "the columns"
+        found = "the file is empty" if first is None else f"the file starts with {first[:60]!r}"
+        raise InputError(f"no header line names {wanted} ({found}); add one, or correct its spelling and case")
+    return max(candidates)[1]
+
+
+def _columns(header: list[str], required: list[str], optional: list[str], ignore_others: bool) -> dict[str, int]:
+    names, found = required + optional, {}
+    for index, cell in enumerate(header):
+        name = _name_of(cell, names)
+        if name in found:
+            raise InputError(f"the column {name!r} occurs twice; keep one")
+        if name is not None:
+            found[name] = index
+        elif cell.strip() and not ignore_others:
+            raise InputError(
+                f"the column {cell.strip()!r} matches no name; rename it to one of {', '.join(names)}, or remove it"
+            )
+    if missing := [name for name in required if name not in found]:
+        raise InputError(
+            f"there is no column {missing[0]!r} among {', '.join(map(str.strip, header))[:80]}; add or rename one"
+        )
+    return {name: found[name] for name in names if name in found}
+
+
+def _numbers(columns: dict[str, pd.Series], required: list[str], delimiter: str) -> pd.DataFrame:
+    try:
+        table = pd.DataFrame(columns).astype(float)
+        if np.isfinite(table.to_numpy()).all() and delimiter != ";":
+            return table
+    except ValueError:
+        pass
+    tidy = {name: _tidied(cells) for name, cells in columns.items()}
+    decimal = _decimal_mark(pd.concat(tidy.values()), delimiter)
+    return pd.DataFrame({name: _column(name, cells, decimal, name in required) for name, cells in tidy.items()})
+
+
+def _tidied(cells: pd.Series) -> pd.Series:
+    cells = cells.str.strip().str.replace("−", "-").str.removeprefix("'")
+    return cells.str.replace(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", regex=True)
+
+
+def _decimal_mark(cells: pd.Series, delimiter: str) -> str:
+    """Settled by a number that can be read only one way. 1,234 alone could be either of two numbers."""
+    marked = cells[cells.str.fullmatch(r"[-+]?[\d.,]*[.,]\d*([eE][-+]?\d+)?")]
+    doubtful = marked.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+    if len(plain := marked[~doubtful]):
+        last = plain.iloc[0][max(plain.iloc[0].rfind(","), plain.iloc[0].rfind("."))]
+        return last if plain.iloc[0].count(last) == 1 else ",."[last == ","]
+    unclear = marked if delimiter == ";" else marked[marked.str.contains(",")]
+    if len(unclear):
+        raise InputError(
+            f"line {unclear.index[0]}: {unclear.iloc[0]!r} could be a decimal or a number of thousands; "
+            "save the file with commas between cells, points in decimals and no thousands separators"
+        )
+    return "."
+
+
+def _column(name: str, cells: pd.Series, decimal: str, required: bool) -> pd.Series:
+    group = ",."[decimal == ","]
+    grouped = cells.str.fullmatch(GROUPED % re.escape(group) + rf"(?:{re.escape(decimal)}\d*)?")
+    text = cells.where(~grouped, cells.str.replace(group, ""))
+    valid = text.str.fullmatch(rf"[-+]?(?:\d+[{decimal}]?\d*|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
+    values = text.where(valid, "nan").str.replace(decimal, ".").astype(float)
+    empty = cells.str.lower().isin(EMPTY)
+    if (faulty := ~np.isfinite(values) & (required | ~empty)).any():
+        line = faulty.idxmax()
+        cause = "is empty" if not cells[line] else f"holds {cells[line][:40]!r}, which is not a finite number"
+        raise InputError(f"line {line}: the cell for {name!r} {cause}; correct it or remove the row")
+    return values
