@@ -19,6 +19,7 @@ FILE_NAME = "posterior.npz"
 
 # A saved file names a kind, never a module, so it cannot choose what is imported.
 KINDS = {
+    "filter": "ucde.filters.posterior:FilterPosterior",
     "residual": "ucde.uncertainty.residual:ResidualPosterior",
 }
 

@@ -1,0 +1,22 @@
+"""The Gauss-Markov solution of an ODE."""
+
+import time
+from typing import Any
+
+from ucde.filters.solver import Solver
+from ucde.posterior import Posterior
+from ucde.problems.build import build_problem
+from ucde.problems.files import find_source
+from ucde.problems.problem import Problem
+from ucde.report import Observer
+from ucde.settings.solve import SolveSettings
+
+
+def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) -> Posterior:
+    """Solve a problem file, a built-in or a dict. The settings are those of `SolveSettings`."""
+    checked = SolveSettings.of(settings)
+    built = problem if isinstance(problem, Problem) else build_problem(find_source(problem))
+    began = time.perf_counter()
+    posterior = Solver(built, checked)(observer=observer)
+    posterior.report.metrics["time/solve"] = time.perf_counter() - began
+    return posterior

@@ -1,0 +1,160 @@
+"""Initial-value problems: outwards from the conditions, starting afresh at every jump of the equations."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from itertools import pairwise
+
+import numpy as np
+
+from ucde.errors import InputError
+from ucde.filters.attempt import Attempt, Process, Spread
+from ucde.filters.equations import Equations, inside
+from ucde.filters.marching import Halted, March, Plan, Stiff, Structure
+from ucde.filters.path import Path
+from ucde.filters.prior import factorials
+from ucde.filters.starting import Start, start
+from ucde.marginals import Array
+from ucde.settings.solve import SolveSettings
+
+DENSE_UNKNOWNS = 20  # beyond this, a joint covariance costs too much
+MEAN_BYTES = 500 * 2**20  # of one attempt's states
+TIGHTEST = 1e-17
+
+
+class Stretches:
+    """The range, cut at the start and at the jumps."""
+
+    def __init__(self, equations: Equations, parameters: Array, ends: tuple[float, float]) -> None:
+        origin = equations.problem.start
+        assert origin is not None
+        self.origin, self.ends = origin, ends
+        self.jumps, self.pulses = equations.breaks(parameters)
+
+    def __iter__(self) -> Iterator[tuple[float, float, float]]:
+        """The direction, and both ends times the direction, in the order of solving."""
+        for direction, end in ((1.0, self.ends[1]), (-1.0, self.ends[0])):
+            low, high = self.origin * direction, end * direction
+            cuts = [low, *between(self.jumps, direction, low, high).tolist(), high] if low < high else []
+            yield from ((direction, *pair) for pair in pairwise(cuts))
+
+    def equal_steps(self, count: int) -> Array:
+        """A mesh of about `count` steps, which are equal within each stretch."""
+        parts = []
+        for direction, low, high in self:
+            steps = max(round(count * (high - low) / (self.ends[1] - self.ends[0])), 1)
+            parts.append(np.linspace(low, high, steps + 1) * direction)
+        return np.sort(np.concatenate(parts))
+
+
+def between(positions: Array, direction: float, low: float, high: float) -> Array:
+    """Those of the ascending positions that lie strictly inside a stretch, in its terms."""
+    along = (positions * direction)[:: int(direction)]
+    return along[along.searchsorted(low, "right") : along.searchsorted(high)]
+
+
+def subdivided(mesh: Array, parts: int) -> Array:
+    nodes = np.unique(mesh)
+    return np.append((nodes[:-1, None] + np.diff(nodes)[:, None] * (np.arange(parts) / parts)).ravel(), nodes[-1])
+
+
+class InitialValue:
+    def __init__(
+        self,
+        equations: Equations,
+        settings: SolveSettings,
+        parameters: Array,
+        initial: Array,
+        ends: tuple[float, float],
+    ) -> None:
+        """`initial` holds the derivatives at the start, as (top + 1, size)."""
+        if settings.linearization == "zeroth" and not equations.is_explicit:
+            raise InputError("linearization: zeroth needs equations that can be solved for their highest derivatives")
+        self.equations, self.settings, self.initial = equations, settings, initial
+        self.tape, self.stretches = equations.program.bind(parameters), Stretches(equations, parameters, ends)
+        self.evaluations = 0
+        self._starts: dict[tuple[int, float], Start] = {}
+
+    def _plan(self, structure: Structure, tolerance: float) -> Plan:
+        settings, top = self.settings, self.equations.top
+        rate = {"shared": 6 if tolerance > 1e-9 else 7, "dense": 6, "banded": 4}[structure]
+        order = settings.order or min(top - 1 + (rate if settings.steps is None else 4), max(8, top + 3))
+        affordable = MEAN_BYTES // (8 * (order + 1) * self.equations.size)
+        local = np.inf if settings.steps else tolerance * {"shared": 0.5, "dense": 0.5, "banded": 0.05}[structure]
+        watch = structure == "shared" and settings.linearization == "auto"
+        return Plan(
+            structure, order, local, min(settings.max_steps, affordable), settings.calibration == "global", watch
+        )
+
+    @property
+    def _first_order(self) -> Structure:
+        # The banded filter has a mean and no covariance of its own.
+        is_small = self.equations.size <= (
+            DENSE_UNKNOWNS if self.settings.calibration == "error" else 5 * DENSE_UNKNOWNS
+        )
+        return "dense" if is_small else "banded"
+
+    def first(self, tolerance: float) -> Attempt:
+        settings = self.settings
+        if settings.steps:
+            is_plain = settings.linearization == "zeroth"
+            plan = self._plan("shared" if is_plain else self._first_order, tolerance)
+            return self._run(plan, self.stretches.equal_steps(settings.steps))
+        if self.equations.is_explicit and settings.linearization != "first":
+            try:
+                return self._run(self._plan("shared", tolerance))
+            except Stiff:
+                pass
+        return self._run(self._plan(self._first_order, tolerance))
+
+    def finer(self, attempt: Attempt, gain: float) -> Attempt:
+        plan = self._plan_of(attempt.recipe)
+        rate = plan.order - self.equations.top + 1
+        if self.settings.steps:
+            parts = 2 if rate > 2 else 4
+            return self._run(replace(plan, max_steps=parts * plan.max_steps), subdivided(attempt.path.mesh, parts))
+        gain = max(gain, 0.2**rate)
+        tolerance = max(attempt.tolerance * gain, TIGHTEST)
+        plan = replace(plan, tolerance=tolerance, shrink=1.1 * gain ** (1 / (rate + 1)))
+        return self._run(plan, attempt.path.mesh)
+
+    def repeat(self, path: Path, recipe: dict) -> Spread:
+        spread = self._run(self._plan_of(recipe), path.mesh).spread
+        assert spread is not None
+        return spread
+
+    def _plan_of(self, recipe: dict) -> Plan:
+        return Plan(**recipe, tolerance=np.inf)
+
+    def _start(self, order: int, direction: float, low: float, high: float, known: Array | None) -> Start:
+        if known is None and (order, direction) in self._starts:
+            return self._starts[order, direction]
+        ends, clock = (low * direction, high * direction), float(inside(low, high)[0]) * direction
+        found = start(self.equations, self.tape, order, ends, clock, self.initial if known is None else known)
+        self.evaluations += order
+        if known is None:
+            self._starts[order, direction] = found
+        return found
+
+    def _run(self, plan: Plan, mesh: Array | None = None) -> Attempt:
+        """`mesh` bounds adaptive steps, or is the steps."""
+        march, top = March(self.equations, self.tape, plan), self.equations.top
+        chains: list[Process] = []
+        paths, known, quiet = [], None, np.zeros(self.equations.size, bool)
+        try:
+            for direction, low, high in self.stretches:
+                is_first = low == self.stretches.origin * direction
+                begun = self._start(plan.order, direction, low, high, None if is_first else known)
+                nodes = np.empty(0) if mesh is None else between(mesh, direction, low, high)
+                stops = nodes if plan.tolerance == np.inf else between(self.stretches.pulses, direction, low, high)
+                guide = np.concatenate([[low], nodes, [high]])
+                chain, last = march.run(begun, direction, low, np.append(stops, high), guide)
+                known = last[: top + 1] * (factorials(top + 1) / chain.units[-1] ** np.arange(top + 1))[:, None]
+                quiet |= begun.quiet
+                chains.append(chain)
+                paths.append(chain.mean())
+        finally:
+            self.evaluations += march.evaluations
+        recipe = {name: getattr(plan, name) for name in ("structure", "order", "max_steps", "constant_diffusion")}
+        shifts = self.equations.shifts
+        path = Path.joined(paths).lowered(shifts)
+        return Attempt(path, Spread(chains, shifts), recipe, plan.tolerance, quiet, plan.tolerance <= TIGHTEST)

@@ -1,0 +1,156 @@
+"""One forward pass of the ODE filter, over a stretch in which the equations do not jump."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from ucde.errors import SolveError
+from ucde.filters.chain import Chain, Layout, nodes_of
+from ucde.filters.equations import Equations, inside
+from ucde.filters.kernels import stepping
+from ucde.filters.kernels.banded import Band
+from ucde.filters.kernels.gaussian import Record
+from ucde.filters.kernels.interpreter import Tape
+from ucde.filters.kernels.jit import aligned
+from ucde.filters.prior import binomials, noise_factor
+from ucde.filters.starting import Start
+from ucde.filters.tape import seeded
+from ucde.marginals import Array
+
+Structure = Literal["shared", "dense", "banded"]
+RECORD_BYTES = 24 * 2**20
+KEPT_BYTES = 256 * 2**20  # of records; later ones are computed again for the smoother
+FIRST_NODES = 512  # after which stiffness is first judged
+STIFF_STEPS = 1500  # still to go, for which the first-order filter is worth starting again
+
+
+class Stiff(Exception):
+    """The zeroth-order filter's steps are held down by its stability."""
+
+
+class Halted(SolveError):
+    """The filter could not go on from `position`."""
+
+    def __init__(self, message: str, position: float) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+@dataclass(frozen=True)
+class Plan:
+    structure: Structure
+    order: int
+    tolerance: float  # of each step; infinite for a given mesh
+    max_steps: int
+    constant_diffusion: bool = False
+    watch_stiffness: bool = False
+    shrink: float = np.inf  # steps are at most this times those of the guiding mesh
+
+
+class March:
+    """Positions are the variable times `direction`, so that they ascend."""
+
+    def __init__(self, equations: Equations, tape: Tape, plan: Plan) -> None:
+        self.equations, self.tape, self.plan = equations, tape, plan
+        size, top, order = equations.size, equations.top, plan.order
+        block = size if plan.structure == "dense" else 1
+        self.layout = layout = Layout(order, size, block, block, (top + 1) * block)
+        tangents, self.band = seeded(tape, equations.inputs if plan.structure == "dense" else range(0)), None
+        if plan.structure == "banded":
+            rows, columns, width = equations.ordering
+            tangents = aligned(len(tape.registers), min(2 * width + 1, size))
+            self.band = Band(rows, columns, width, np.zeros((size, 3 * width + 1)), rows.copy(), np.zeros(size))
+        self.work = stepping.Work(
+            binomials=binomials(order),
+            noise=noise_factor(order),
+            transition=np.zeros((order + 1, order + 1)),
+            raw=np.ones(top + 1),
+            residuals=np.zeros(size),
+            spare=np.zeros(size),
+            slopes=np.zeros((block, layout.reach)),
+            rows=layout.rows(block + layout.state),
+            local=aligned(block, layout.reach),
+            local_reflectors=aligned(block, layout.reach),
+            tangents=tangents,
+        )
+        self.steps = self.evaluations = self.kept_bytes = 0
+        self.least = np.zeros(size)  # the errors' absolute floors, which carry over a jump
+
+    def run(self, start: Start, direction: float, time: float, stops: Array, guide: Array) -> tuple[Chain, Array]:
+        """The chain from `time` to the last of `stops`, and its final state."""
+        plan, layout, top = self.plan, self.layout, self.equations.top
+        step = np.inf
+        if plan.tolerance < np.inf:
+            step = start.duration * (0.5 * plan.tolerance ** (1 / (plan.order - top + 2)) if start.is_exact else 1e-9)
+            step = max(step, 1e-13 * abs(time))
+        length = np.ptp(self.equations.problem.extent[0]) if plan.constant_diffusion else 0.0
+        settings = (plan.tolerance, direction, *inside(time, stops[-1]), length, plan.shrink, step, 0.0, 0.0)
+        walk = np.array([(*settings, top, plan.structure == "dense", 0, 0, 0, 0, 0)], stepping.WALK)
+        scales = np.zeros((3, layout.size))
+        scales[stepping.LEAST] = np.maximum(start.levels * np.where(start.quiet, 1, stepping.DEPTH), self.least)
+        scales[stepping.LEVEL] = np.maximum(start.levels, scales[stepping.LEAST])
+        node = (time, start.unit, start.coefficients.ravel(), 0.0)
+        chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
+        chain.is_calibrated = plan.structure == "dense" and not plan.constant_diffusion
+        times, units = [np.array([time])], [np.array([start.unit])]
+        room, status = FIRST_NODES, stepping.FULL
+        while status == stepping.FULL:
+            room = max(min(room, RECORD_BYTES // layout.node_bytes), 4)
+            again = partial(self._again, node, room, scales.copy(), walk.copy(), stops, guide)
+            strained = walk["strained"][0]
+            record, status = self._fill(node, room, scales, walk, stops, guide)
+            self.steps += len(record.times) - 1
+            self.kept_bytes += len(record.times) * layout.node_bytes
+            chain.parts.append(record if self.kept_bytes <= KEPT_BYTES else again)
+            times.append(record.times[1:])
+            units.append(record.units[1:])
+            node = (record.times[-1], record.units[-1], record.means[-1].copy(), record.factors[-1].copy())
+            self._check(status, record, direction, stops[-1], walk["strained"][0] - strained)
+            room *= 2
+        self.evaluations += int(walk["evaluations"][0])
+        self.least = scales[stepping.LEAST]
+        chain.times, chain.units = np.concatenate(times), np.concatenate(units)
+        return chain, node[2].reshape(plan.order + 1, -1)
+
+    def _fill(
+        self, node: tuple, room: int, scales: Array, walk: Array, stops: Array, guide: Array
+    ) -> tuple[Record, int]:
+        record = self.layout.record(room)
+        record.times[0], record.units[0], record.means[0], record.factors[0] = node
+        last, status = stepping.advance(self.tape, record, self.work, scales, walk, stops, guide, self.band)
+        record = nodes_of(record, slice(last + 1))
+        return record, status
+
+    def _again(self, node: tuple, room: int, scales: Array, walk: Array, stops: Array, guide: Array) -> Record:
+        return self._fill(node, room, scales.copy(), walk.copy(), stops, guide)[0]
+
+    def _check(self, status: int, record: Record, direction: float, end: float, strained: int) -> None:
+        time, steps = record.times[-1], len(record.times) - 1
+        if status == stepping.FULL and self.plan.watch_stiffness and 2 * strained > steps:
+            # The dense filter's step costs about `size` times as much.
+            if (end - time) / abs(record.units[-1]) > STIFF_STEPS * min(self.layout.size, 20) / 4:
+                raise Stiff
+        if status <= stepping.DONE and self.steps <= self.plan.max_steps:
+            return
+        problem, size, top = self.equations.problem, self.layout.size, self.equations.top
+        place = f"{problem.variables[0]} = {time * direction:.7g}"
+        if status <= stepping.DONE:
+            message = (
+                f"the budget of {self.plan.max_steps:,} steps ran out at {place}; the solution oscillates or switches "
+                "too fast for this range: shorten the domain, loosen `tolerance` or raise `max_steps`"
+            )
+        elif self.plan.tolerance == np.inf:
+            message = f"the solution diverges near {place} with these steps; raise `steps`, or leave it unset"
+        elif status == stepping.NOT_FINITE:
+            message = (
+                f"the equations are singular or undefined just past {place}; look for a division by zero, or a root "
+                "or logarithm of a negative number"
+            )
+        else:
+            held = np.abs(record.means[-1, : (top + 1) * size].reshape(top + 1, size))
+            with np.errstate(all="ignore"):
+                name = problem.unknowns[np.nan_to_num(held[top] / held[top - 1], posinf=0).argmax()]
+            message = f"the solution blows up or turns singular near {place}, in {name}; end the domain before that"
+        raise Halted(message, time * direction)

@@ -1,0 +1,127 @@
+"""A problem made ready to be solved at many values of its parameters."""
+
+import time
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from ucde.errors import InputError
+from ucde.filters.attempt import Method, Spread
+from ucde.filters.calibration import Measured, envelope, refine
+from ucde.filters.equations import Equations
+from ucde.filters.initial_value import InitialValue
+from ucde.filters.marching import Halted
+from ucde.filters.path import Path
+from ucde.filters.posterior import FilterPosterior, prescribed_values
+from ucde.marginals import Array
+from ucde.problems.initial import initial_state, state_terms
+from ucde.problems.problem import Problem
+from ucde.report import Observer, Report, Step
+from ucde.settings.solve import SolveSettings
+
+
+class Solver:
+    """`Solver(problem, settings)(parameters)` is the posterior. Only the construction does symbolic work."""
+
+    def __init__(self, problem: Problem, settings: SolveSettings | None = None) -> None:
+        if not problem.is_ode:
+            raise InputError("`solve` takes equations in one variable; use `train` for a PDE")
+        self.problem, self.settings = problem, settings or SolveSettings()
+        self.equations = Equations(problem, solve_for_highest=problem.start is not None)
+        if self.settings.order is not None and self.settings.order < self.equations.top:
+            raise InputError(f"order: the prior needs at least the equations' {self.equations.top} derivatives")
+        self._initial: tuple[bytes, Array] | None = None
+
+    def __call__(
+        self,
+        parameters: Array | None = None,
+        *,
+        tolerance: float | None = None,
+        start: FilterPosterior | None = None,
+        observer: Observer | None = None,
+    ) -> FilterPosterior:
+        """Solve with all of `problem.parameter_values()` replaced. A two-point problem may `start` from a solution."""
+        began = time.perf_counter()
+        values = self.problem.parameter_values() if parameters is None else np.array(parameters, float)
+        if values.shape != (len(self.problem.parameters),):
+            raise InputError(f"parameters: expected {len(self.problem.parameters)} values, received {values.shape}")
+        solve = partial(self._solve, values, tolerance or self.settings.tolerance, start, observer)
+        (low, high), (far_low, far_high) = self.problem.domain[0], self.problem.extent[0]
+        warnings = []
+        while True:
+            try:
+                posterior = solve((far_low, far_high))
+                break
+            except Halted as error:
+                # What happens beyond the domain must not cost the answer inside it.
+                if low <= error.position <= high or len(warnings) == 4:
+                    raise
+                warnings.append(f"outside the domain, {error}")
+                if error.position > high:
+                    far_high = high + 0.9 * (error.position - high)
+                else:
+                    far_low = low + 0.9 * (error.position - low)
+        posterior.report.warnings += warnings
+        posterior.report.metrics["time/solve"] = time.perf_counter() - began
+        return posterior
+
+    def repeat(self, parameters: Array, path: Path, recipe: dict) -> Spread:
+        return self._method(parameters, (path.mesh[0], path.mesh[-1]), None).repeat(path, recipe)
+
+    def _solve(
+        self,
+        parameters: Array,
+        tolerance: float,
+        start: FilterPosterior | None,
+        observer: Observer | None,
+        ends: tuple[float, float],
+    ) -> FilterPosterior:
+        method, report, band = self._method(parameters, ends, start), Report(), None
+
+        def tell(measured: Measured) -> None:
+            errors = report.curves.setdefault("solve/error", [])
+            errors.append(measured.worst)
+            if observer is not None:
+                observer(
+                    Step("solve", len(errors), {"error": measured.worst, "steps": len(measured.attempt.path.mesh) - 1})
+                )
+
+        if self.settings.calibration == "error":
+            measured, cause = refine(method, tolerance, self.settings.steps is not None, tell)
+            attempt, band = measured.attempt, (measured.mesh, envelope(measured, self.problem.start))
+            report.metrics["solve/error"] = measured.worst
+            if cause:
+                name = self.problem.unknowns[measured.relative.argmax()]
+                report.warnings.append(
+                    f"the error of {name} is about {measured.worst:.0e}, over the tolerance of {tolerance:g}: {cause}"
+                )
+        else:
+            attempt = method.first(tolerance)
+        report.metrics |= {"solve/steps": len(attempt.path.mesh) - 1, "solve/evaluations": method.evaluations}
+        again = partial(self.repeat, parameters, attempt.path, attempt.recipe)
+        posterior = FilterPosterior(self.problem, parameters, self.settings, attempt.path, attempt.recipe, band, again)
+        posterior.report = report
+        if attempt.spread is not None:
+            posterior.spread = attempt.spread
+        return posterior
+
+    def _method(self, parameters: Array, ends: tuple[float, float], start: FilterPosterior | None) -> Method:
+        return InitialValue(self.equations, self.settings, parameters, self._initial_derivatives(parameters), ends)
+
+    def _initial_derivatives(self, parameters: Array) -> Array:
+        key = parameters[self._condition_parameters].tobytes()
+        if self._initial is None or self._initial[0] != key:
+            derivatives = np.zeros((self.equations.top + 1, self.equations.size))
+            derivatives.flat[self._state_slots] = initial_state(self.problem, parameters)
+            self._initial = key, derivatives
+        return self._initial[1]
+
+    @cached_property
+    def _state_slots(self) -> list[int]:
+        return [self.equations.slot(term) for term in state_terms(self.problem)]
+
+    @cached_property
+    def _condition_parameters(self) -> list[int]:
+        used = {symbol for condition in self.problem.conditions for symbol in condition.residual.free_symbols}
+        return [i for i, symbol in enumerate(self.problem.parameter_symbols) if symbol in used]
