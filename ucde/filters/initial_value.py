@@ -10,6 +10,7 @@ from ucde.errors import InputError
 from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
 from ucde.filters.marching import Halted, March, Plan, Stiff, Structure
+from ucde.filters.meshes import subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.filters.starting import Start, start
@@ -50,11 +51,6 @@ def between(positions: Array, direction: float, low: float, high: float) -> Arra
     """Those of the ascending positions that lie strictly inside a stretch, in its terms."""
     along = (positions * direction)[:: int(direction)]
     return along[along.searchsorted(low, "right") : along.searchsorted(high)]
-
-
-def subdivided(mesh: Array, parts: int) -> Array:
-    nodes = np.unique(mesh)
-    return np.append((nodes[:-1, None] + np.diff(nodes)[:, None] * (np.arange(parts) / parts)).ravel(), nodes[-1])
 
 
 class InitialValue:

@@ -14,6 +14,8 @@ from ucde.filters.initial_value import InitialValue
 from ucde.filters.marching import Halted
 from ucde.filters.path import Path
 from ucde.filters.posterior import FilterPosterior, prescribed_values
+from ucde.filters.conditions import Conditions
+from ucde.filters.two_point import TwoPoint
 from ucde.marginals import Array
 from ucde.problems.initial import initial_state, state_terms
 from ucde.problems.problem import Problem
@@ -107,6 +109,8 @@ class Solver:
         return posterior
 
     def _method(self, parameters: Array, ends: tuple[float, float], start: FilterPosterior | None) -> Method:
+        if self.problem.start is None:
+            return TwoPoint(self._conditions, self.settings, parameters, ends, start and start.path)
         return InitialValue(self.equations, self.settings, parameters, self._initial_derivatives(parameters), ends)
 
     def _initial_derivatives(self, parameters: Array) -> Array:
@@ -116,6 +120,10 @@ class Solver:
             derivatives.flat[self._state_slots] = initial_state(self.problem, parameters)
             self._initial = key, derivatives
         return self._initial[1]
+
+    @cached_property
+    def _conditions(self) -> Conditions:
+        return Conditions(self.equations)
 
     @cached_property
     def _state_slots(self) -> list[int]:

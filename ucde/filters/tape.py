@@ -30,7 +30,7 @@ class Program:
         symbols |= {symbol: INPUTS + size + i for i, symbol in enumerate(parameters)}
         builder = _Builder(symbols, [TIMED] * INPUTS + [MOVING] * size + [FIXED] * len(parameters))
         self._tape = builder.finish([builder.convert(expression, TIME) for expression in expressions])
-        self.is_timed = builder.is_timed
+        self.is_timed, self.is_linear = builder.is_timed, builder.is_linear
 
     def bind(self, parameters: Array) -> Tape:
         """A tape with registers of its own."""
@@ -64,7 +64,7 @@ class _Builder:
         self.constants: dict[float, int] = {}
         self.results: dict[tuple[int, int, int], int] = {}
         self.converted: dict[tuple[sympy.Expr, int], int] = {}
-        self.is_timed = False
+        self.is_timed, self.is_linear = False, True
 
     def number(self, value: float) -> int:
         if value not in self.constants:
@@ -78,6 +78,9 @@ class _Builder:
         if key not in self.results:
             self.results[key] = len(self.kinds)
             self.kinds.append(max(self.kinds[a], self.kinds[b]))
+            first, second = self.kinds[a] == MOVING, self.kinds[b] == MOVING
+            self.is_linear &= not (first and second if operation == MUL else second and operation not in (ADD, SUB))
+            self.is_linear &= not (first and operation == ops.POW)
         return self.results[key]
 
     def convert(self, expression: sympy.Expr, time: int) -> int:
