@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 OUTPUTS = Path("outputs")
-RUN, SWEEP = "run.json", "sweep.json"
+RUN, SWEEP, LOCK = "run.json", "sweep.json", ".lock"
 METRICS, CURVES, CONFIG, FIGURES, REPORT = "metrics.json", "curves.json", "config.yaml", "figures", "report"
 LARGEST = sys.float_info.max  # stands for infinity, which JSON lacks; MLflow does the same
 
@@ -55,7 +55,7 @@ class Folder:
         """Own the folder. The system drops the lock when its process dies, however it dies."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.path / ".lock", timeout=patience)
+        lock = FileLock(self.path / LOCK, timeout=patience)
         try:
             lock.acquire()
         except Timeout:

@@ -4,6 +4,7 @@ import os
 import secrets
 import sys
 from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack
 
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
@@ -11,15 +12,18 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from ucde.app import interrupts, sweep
+from ucde.app import interrupts
 from ucde.app.config_source import JobSource, suggestion
 from ucde.app.jobs import JOBS, job_named
 from ucde.errors import InputError, SolveError, UcdeError
 
+OPEN = ExitStack()  # holds a running sweep, since Hydra calls no callback when one is cut short
 SWEEP_FLAGS = ("-m", "--multirun")
+PLUGINS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
 VALUE_FLAGS = ("--cfg", "-c", "--package", "-p", "--info", "-i")
 
 
@@ -34,10 +38,14 @@ def launch(name: str, words: list[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
     sys.argv = ["ucde", *_flags_last(words)]
     try:
-        with sweep.OPEN:
+        with OPEN:
             hydra.main(config_path=None, config_name=name, version_base="1.3")(task)()
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_explained(error, name, words)) from None
+    except ValueError as error:
+        if not str(error).startswith(("Config group override", "Only one of", "The --resolve")):
+            raise
+        raise InputError(f"{error}; see `ucde {name} --help`") from None
     except BrokenExecutor:
         raise SolveError(
             "a worker was killed, perhaps for lack of memory; `ucde resume` runs what is missing"
@@ -49,7 +57,12 @@ def task(config: DictConfig) -> float | None:
     interrupts.watch()
     from ucde.app.run import run
 
-    return run(config, HydraConfig.get())
+    try:
+        return run(config, HydraConfig.get())
+    except (UcdeError, OSError, OmegaConfBaseException) as error:
+        if HydraConfig.get().mode == RunMode.MULTIRUN or isinstance(error, BrokenPipeError):
+            raise
+        sys.exit(f"error: {_one_line(str(error))}")  # Hydra would put a line of its own before an exception
 
 
 def complete(words: list[str]) -> None:
@@ -84,15 +97,17 @@ def _explained(error: Exception, name: str, words: list[str]) -> str:
             f"cannot read `{error.override}`; write KEY=VALUE, and quote text that holds brackets or quotes twice, "
             'as in "ode.conditions=[\\"u(0) = 2\\"]"'
         )
-    if isinstance(error, MissingConfigException) and any(
-        extra in str(error) for extra in ("joblib", "submitit", "optuna")
-    ):
+    if isinstance(error, MissingConfigException) and str(error.missing_cfg_file).endswith(PLUGINS):
         return f"{error.missing_cfg_file} is not installed; install ucde with its `sweeps` extra"
     if isinstance(cause, ConfigAttributeError | ConfigKeyError) and isinstance(cause.parent_node, DictConfig):
         return _unknown_key(cause, name, words)
     text = str(error).split("Config search path")[0] or str(cause)
     if text.startswith("Ambiguous value"):
         return f"{text.splitlines()[0]}; add -m to sweep over the values, or put a list in [brackets]"
+    return _one_line(text)
+
+
+def _one_line(text: str) -> str:
     return " ".join(text.split("\n    full_key")[0].split())
 
 
@@ -100,7 +115,11 @@ def _unknown_key(error: OmegaConfBaseException, name: str, words: list[str]) -> 
     key, groups = str(error.full_key), job_named(name).problem_groups
     known = [str(sibling) for sibling in error.parent_node if sibling != "hydra"]  # type: ignore[attr-defined]
     remedy = suggestion(str(error.key), known)
-    if key.split(".")[0] not in groups:
-        return f"unknown setting {key!r} for `ucde {name}`; {remedy}"
+    group = key.split(".")[0]
+    if group not in groups:
+        chosen = error.parent_node.get("name")  # type: ignore[attr-defined]
+        return f"unknown setting {key!r} for {f'{group}={chosen}' if chosen else f'`ucde {name}`'}; {remedy}"
+    if not known:
+        return f"{key}: the problem was not chosen with {group}=NAME; start the key as the problem was chosen"
     typed = next((word for word in words if word.startswith(key)), f"{key}=...")
     return f"the problem file has no {key!r}; {remedy} (or add it with +{typed})"

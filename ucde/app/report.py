@@ -1,6 +1,5 @@
 """`ucde report`, and the end of every sweep: runs compared in the terminal and in files."""
 
-import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +13,10 @@ from ucde.app.outcome import Outcome, save_figures
 from ucde.app.selection import matching, runs_under
 from ucde.app.sweep import latest_sweep
 from ucde.errors import InputError
-from ucde.evaluation.comparison import Comparison, Run
+from ucde.evaluation.comparison import UNSET, Comparison, Run
 
 MAX_ROWS_SHOWN = 60
 MAX_FAULTS_SHOWN = 5
-HEADINGS = {"train": "train", "extrapolation": "extrap.", "integral": "integral", "time": "time"}
 
 
 def report(runs: list[str], where: list[str], sort: str | None, output: Path | None, figures: list[str]) -> None:
@@ -59,27 +57,22 @@ def _cells(comparison: Comparison) -> pd.DataFrame:
 
 
 def _with_spread(mean: float, spread: float) -> str:
-    return terminal.number(mean) + (f" ±{terminal.number(spread, 1)}" if math.isfinite(spread) else "")
+    return terminal.number(mean) + (f" ±{terminal.number(spread, 1)}" if spread > 0 else "")
 
 
 def _show(comparison: Comparison) -> None:
     cells = _cells(comparison)
-    headings = [
-        f"{HEADINGS.get(group, group)}\n{name}" for group, _, name in (m.partition("/") for m in comparison.headline)
-    ]
-    labels = ["problem", *(key.split(".parameters.")[-1] for key in comparison.varied)]
-    table = terminal.table(*labels, "runs", *headings, labels=len(labels))
-    for column in table.columns:
-        column.min_width = 0
     rows_each = max(MAX_ROWS_SHOWN // cells["problem"].nunique(), 1)
     for problem, rows in cells.groupby("problem", sort=False):
-        for position, (_, *row) in enumerate(rows.head(rows_each).itertuples(index=False)):
-            table.add_row("" if position else str(problem), *row, style=None if position else "bold")
-        if len(rows) > rows_each:
-            table.add_row("", f"+{len(rows) - rows_each} more")
-        table.add_section()
-    terminal.say("")
-    terminal.console().print(table)
+        rows = rows.loc[:, (rows != UNSET).any()].drop(columns="problem")
+        headings = [
+            name.split(".parameters.")[-1].replace("/", "\n").replace("extrapolation", "extrap.") for name in rows
+        ]
+        table = terminal.table(*headings, labels=list(rows).index("runs"))
+        for row in rows.head(rows_each).to_numpy():
+            table.add_row(*row)
+        terminal.say(f"\n{problem}" + (f" (best {rows_each} of {len(rows)})" if len(rows) > rows_each else ""), "bold")
+        terminal.console().print(table)
     terminal.say(f"\nMean ± deviation over seeds, best {comparison.objective} first.", "dim")
 
 

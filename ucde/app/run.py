@@ -18,7 +18,7 @@ from ucde.app import interrupts, terminal, tracking
 from ucde.app.folders import CONFIG, CURVES, FIGURES, METRICS, SWEEP, Folder, Record, shown, write_json, write_text
 from ucde.app.outcome import Outcome
 from ucde.app.request import Request
-from ucde.app.sweep import folder_for_job, job_name
+from ucde.app.sweep import folder_for_job, job_name, note_as_latest
 from ucde.errors import InputError, UcdeError
 from ucde.evaluation.ranking import ranking_metric
 
@@ -61,6 +61,8 @@ def _alone(request: Request, folder: Folder) -> None:
 def _in_sweep(request: Request, path: Path, hydra: HydraConf) -> float:
     sweep = Folder(Path(hydra.sweep.dir), SWEEP).read()
     assert sweep is not None
+    if hydra.job.num == 0:
+        note_as_latest(Path(hydra.sweep.dir))
     record = request.record(job_name(sweep, request.overrides))
     folder = folder_for_job(path, record.fingerprint)
     record.sweep = {"number": hydra.job.num, "started": time.time()}

@@ -5,7 +5,7 @@ import math
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,12 @@ from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
-from ucde.app import interrupts
-from ucde.app.folders import OUTPUTS, REPORT, SWEEP, Folder, Record, shown
+from ucde.app import interrupts, tracking
+from ucde.app.folders import LOCK, OUTPUTS, REPORT, SWEEP, Folder, Record, shown
+from ucde.app.launch import OPEN
+from ucde.app.request import OutputSettings
 from ucde.errors import InputError, SolveError, UcdeError
 
-OPEN = ExitStack()  # the launch closes it: Hydra calls no callback when a sweep is cut short
 LATEST = OUTPUTS / ".latest_sweep"
 NAMED_BY_VALUE = ("ode", "pde", "integral", "manifold", "method", "rule")
 
@@ -36,14 +37,13 @@ class SweepCallback(Callback):
 
 
 def _plan(config: DictConfig) -> Record:
-    from ucde.app.request import OutputSettings
-
     hydra = config.hydra
     words = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()] + list(
         hydra.overrides.task
     )
     overrides = {item.key_or_group: item for item in OverridesParser.create().parse_overrides(words)}
-    overrides.pop("launcher", None)
+    for key in ("launcher", "objective"):  # a sweep may be resumed with others
+        overrides.pop(key, None)
     varied = {key: item for key, item in overrides.items() if item.is_sweep_override()}
     lengths = [len(list(item.sweep_string_iterator())) for item in varied.values() if item.is_discrete_sweep()]
     output = OutputSettings.of({key: config.get(key) for key in OutputSettings.model_fields})
@@ -65,8 +65,6 @@ def _plan(config: DictConfig) -> Record:
 
 @contextmanager
 def _running(folder: Folder, config: DictConfig) -> Iterator[None]:
-    from ucde.app import tracking
-
     record = _plan(config)
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.held():
@@ -75,8 +73,6 @@ def _running(folder: Folder, config: DictConfig) -> Iterator[None]:
                 raise InputError(f"{shown(folder.path)} holds another sweep; choose another hydra.sweep.dir")
             record.mlflow_run_id = earlier.mlflow_run_id
         folder.write(record)
-        OUTPUTS.mkdir(exist_ok=True)
-        LATEST.write_text(shown(folder.path), encoding="utf-8")
         try:
             tracking.begin(folder, record, None)
             yield
@@ -90,7 +86,19 @@ def _running(folder: Folder, config: DictConfig) -> Iterator[None]:
             raise
         finally:
             folder.write(record)
-            tracking.publish(folder, record, None)
+            if record.status == "failed" and not any(path.is_dir() for path in folder.path.iterdir()):
+                _withdraw(folder, record)
+            else:
+                tracking.publish(folder, record, None)
+
+
+def _withdraw(folder: Folder, record: Record) -> None:
+    """A sweep that was refused before its first job leaves nothing behind."""
+    tracking.discard(record)
+    for name in (SWEEP, LOCK, "multirun.yaml"):
+        (folder.path / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.path.rmdir()
 
 
 def _conclude(folder: Folder, record: Record) -> None:
@@ -132,6 +140,11 @@ def folder_for_job(path: Path, fingerprint: str) -> Folder:
             break
     folder.path.mkdir(exist_ok=True)
     return folder
+
+
+def note_as_latest(path: Path) -> None:
+    OUTPUTS.mkdir(exist_ok=True)
+    LATEST.write_text(shown(path), encoding="utf-8")
 
 
 def latest_sweep() -> Path:

@@ -15,10 +15,14 @@ from ucde.report import Observer, Step
 
 REGIONS = ("train", "extrapolation")
 MAX_OTHER_METRICS = 16
+LOG_WIDTH = 200  # tables are not folded in a file or a pipe
 
 
 def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not screen.is_terminal:
+        screen.width = LOG_WIDTH
+    return screen
 
 
 def say(text: str, style: str | None = None) -> None:

@@ -49,6 +49,12 @@ def publish(folder: Folder, record: Record, parent: str | None, outputs: Path = 
             tracker.log_artifact(run_id, str(folder.path / RUN))
 
 
+def discard(record: Record) -> None:
+    if record.mlflow_run_id:
+        with _forgiven():
+            store.client().delete_run(record.mlflow_run_id)
+
+
 def settle_abandoned(root: Path, outputs: Path = OUTPUTS) -> None:
     """Mark as killed what a dead process left running, and log what MLflow has missed."""
     for name in (SWEEP, RUN):

@@ -110,6 +110,9 @@ def _against(comparison: Comparison, key: str, swept: list[str]) -> Figure:
     for row, problem in zip(grid, problems):
         rows = summary[summary["problem"] == problem]
         for axes, metric in zip(row, metrics):
+            if rows[metric].isna().all():
+                axes.remove()
+                continue
             for label, colour in colours.items():
                 line = rows[labels[rows.index] == label]
                 joined = "-" if len(others) == len(comparison.varied) - 1 else "none"
