@@ -59,12 +59,11 @@ def _sheet(survey: Survey, values: Array, across: int, along: int) -> Array:
 
 def _maps(survey: Survey, unknowns: Array, across: int, along: int, note: str) -> Figure:
     problem = survey.problem
-    figure, grid = style.panels(len(unknowns), 2 + survey.has_reference, width=3.1, gap=0.95)
-    figure.subplots_adjust(right=1 - 0.5 / figure.get_figwidth())
+    figure, grid = style.panels(len(unknowns), 2 + survey.has_reference, width=2.7, gap=1.4, right=0.8)
     for row, i in zip(grid, unknowns):
         name, mean = problem.unknowns[i], survey.mean[:, i]
         ceiling = 10 * np.abs(mean[survey.inside]).max()
-        low, high = style.decades(np.minimum(np.r_[survey.std[:, i], survey.error[:, i]], ceiling), most=9)
+        low, high = style.decades(np.minimum(np.r_[survey.std[:, i], survey.error[:, i]], ceiling), most=11)
         shared = LogNorm(10.0**low, 10.0**high)  # one scale, so that the deviation can be held against the error
         layers = [(f"mean of {name}", mean, Normalize(mean[survey.inside].min(), mean[survey.inside].max()))]
         layers += [("deviation", survey.std[:, i], shared), ("true error", survey.error[:, i], shared)]

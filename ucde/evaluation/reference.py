@@ -39,7 +39,8 @@ def reference_solution(source: Mapping[str, Any], posterior: Posterior) -> Refer
         values, accuracy = np.full((2, len(points), len(problem.unknowns)), np.nan)
         if numerical:
             with suppress(NoReference), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                values, accuracy = _agreed(*_two_solutions(posterior, points[:, 0]))
+                times, (low, high) = points[:, 0], problem.domain[0]
+                values, accuracy = _agreed(*_two_solutions(posterior, times), (low <= times) & (times <= high))
         for unknown, formula in formulas.items():
             column = formula(points)
             values[:, unknown] = np.where(np.isfinite(column), column, np.nan)
@@ -85,12 +86,12 @@ def _as_states(posterior: Posterior, system: FirstOrder) -> States:
     return lambda t: np.array([spline(t, term.orders[0])[:, term.unknown] for term in system.terms])
 
 
-def _agreed(rough: Array, fine: Array) -> tuple[Array, Array]:
+def _agreed(rough: Array, fine: Array, inside: Array) -> tuple[Array, Array]:
     """Their difference, widened over its neighbours so that a chance crossing does not count as agreement."""
     difference = np.abs(rough - fine)
     known = np.isfinite(difference)
     size = maximum_filter1d(np.where(known, np.abs(fine), 0), NEIGHBOURS, axis=0)
     accuracy = maximum_filter1d(np.where(known, difference, 0), NEIGHBOURS, axis=0) + TIGHTEST * size
-    typical = np.sqrt(np.mean(np.minimum(size, np.quantile(size, 0.9, axis=0)) ** 2, axis=0))
+    typical = size[inside].mean(axis=0)
     typical = np.maximum(typical, 1e-6 * typical.max())
     return np.where(known & (accuracy <= TRUSTED * np.maximum(size, typical)), fine, np.nan), accuracy

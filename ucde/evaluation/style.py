@@ -40,9 +40,11 @@ def plain(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def panels(rows: int, columns: int, width: float = 3.3, height: float = 2.2, gap: float = 0.8) -> tuple[Figure, Any]:
+def panels(
+    rows: int, columns: int, width: float = 3.3, height: float = 2.2, gap: float = 0.8, right: float = 0.25
+) -> tuple[Figure, Any]:
     """A grid of panels of this size in inches, with room above for a legend."""
-    left, right, top, bottom, between = 0.8, 0.25, 0.6, 0.5, 0.75
+    left, top, bottom, between = 0.8, 0.6, 0.5, 0.75
     size = (left + columns * (width + gap) - gap + right, bottom + rows * (height + between) - between + top)
     figure = Figure(figsize=size)
     margins = {

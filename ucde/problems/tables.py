@@ -3,7 +3,10 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -20,16 +23,41 @@ GROUPED = r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+"
 Row = tuple[int, list[str]]  # a line's number and its cells
 
 
+@dataclass(frozen=True)
+class _Wanted:
+    required: list[str]
+    optional: list[str]
+    ignore_others: bool
+    unread: list[str]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.required + self.optional
+
+    def match(self, cells: list[str]) -> list[str | None]:
+        """The name that each heading, such as `t`, `t [s]` or `T`, stands for."""
+        exact = set(self.names)
+        headings = [cell if cell in exact else UNIT.sub("", cell) for cell in map(str.strip, cells)]
+        alike = Counter(name.lower() for name in (*self.names, *self.unread))
+        folded = {name.lower(): name for name in exact - set(headings) if alike[name.lower()] == 1}
+        return [heading if heading in exact else folded.get(heading.lower()) for heading in headings]
+
+
 def read_table(
-    path: str | Path, required: Sequence[str] = (), optional: Sequence[str] = (), ignore_others: bool = False
+    path: str | Path,
+    required: Sequence[str] = (),
+    optional: Sequence[str] = (),
+    ignore_others: bool = False,
+    unread: Sequence[str] = (),
 ) -> pd.DataFrame:
     """The named columns as floats, indexed by line number. Cells of `optional` columns may be empty, and are NaN.
 
     With no names, every column is read and required. A column that matches no name is refused unless `ignore_others`.
+    A heading may differ from its name in case, unless it is among `unread`, the names that mean something else.
     """
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
-        return _parse(text, list(required), list(optional), ignore_others)
+        return _parse(text, _Wanted(list(required), list(optional), ignore_others, list(unread)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
@@ -38,11 +66,11 @@ def read_table(
         raise InputError(f"{path}: {error}") from None
 
 
-def _parse(text: str, required: list[str], optional: list[str], ignore_others: bool) -> pd.DataFrame:
-    delimiter, start, header = _find_header(text, required, optional)
-    if not required and not optional:
-        required = [cell.strip() for cell in header if cell.strip()]
-    columns = _columns(header, required, optional, ignore_others)
+def _parse(text: str, wanted: _Wanted) -> pd.DataFrame:
+    delimiter, start, header = _find_header(text, wanted)
+    if not wanted.names:
+        wanted = replace(wanted, required=[cell.strip() for cell in header if cell.strip()])
+    columns = _columns(header, wanted)
     rows = [(line, cells) for line, cells in _rows(text, delimiter) if line > start and cells != header]
     if not rows:
         raise InputError("there are no rows below the header")
@@ -57,7 +85,7 @@ def _parse(text: str, required: list[str], optional: list[str], ignore_others: b
         name: pd.Series([cells[index] if index < len(cells) else "" for _, cells in rows], lines, object)
         for name, index in columns.items()
     }
-    return _numbers(cells_by_name, required, delimiter)
+    return _numbers(cells_by_name, wanted.required, delimiter)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
@@ -68,24 +96,16 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _name_of(cell: str, names: Sequence[str]) -> str | None:
-    """The name that a heading such as `t` or `t [s]` stands for."""
-    heading = UNIT.sub("", cell.strip())
-    if cell.strip() in names or heading in names:
-        return cell.strip() if cell.strip() in names else heading
-    return None
-
-
-def _find_header(text: str, required: list[str], optional: list[str]) -> tuple[str, int, list[str]]:
+def _find_header(text: str, wanted: _Wanted) -> tuple[str, int, list[str]]:
     """The delimiter, line and cells of the header, which may stand below a title."""
     head = "\n".join(text.split("\n", MAX_PREAMBLE + 2)[: MAX_PREAMBLE + 2])
-    names, candidates = required + optional, []
+    candidates = []
     for rank, delimiter in enumerate(DELIMITERS):
         rows = list(_rows(head, delimiter))
         for (line, cells), (_, below) in zip(rows, [*rows[1:], (0, [])]):
             numeric_below = sum(bool(re.fullmatch(r"\s*[-+−]?[\d.,]+([eE][-+]?\d+)?\s*", cell)) for cell in below)
-            if names:
-                matches = len({_name_of(cell, names) for cell in cells} - {None})
+            if wanted.names:
+                matches = len(set(wanted.match(cells)) - {None})
             else:
                 matches = sum(bool(re.match(r"\s*[^\W\d]", cell)) for cell in cells) * (numeric_below > 0)
                 matches *= len(cells) == len(below)
@@ -93,25 +113,24 @@ def _find_header(text: str, required: list[str], optional: list[str]) -> tuple[s
                 candidates.append(((matches, numeric_below > 0, -rank, -line), (delimiter, line, cells)))
     if not candidates:
         first = next((line.strip() for line in head.splitlines() if line.strip()), None)
-        wanted = f"the columns {', '.join(required or optional)}" if names else "the columns"
+        columns = ", ".join(wanted.required or wanted.optional) or "the columns of numbers"
         found = "the file is empty" if first is None else f"the file starts with {first[:60]!r}"
-        raise InputError(f"no header line names {wanted} ({found}); add one, or correct its spelling and case")
+        raise InputError(f"no header line names {columns} ({found}); add one, or correct its spelling")
     return max(candidates)[1]
 
 
-def _columns(header: list[str], required: list[str], optional: list[str], ignore_others: bool) -> dict[str, int]:
-    names, found = required + optional, {}
-    for index, cell in enumerate(header):
-        name = _name_of(cell, names)
+def _columns(header: list[str], wanted: _Wanted) -> dict[str, int]:
+    names, found = wanted.names, {}
+    for index, (cell, name) in enumerate(zip(header, wanted.match(header))):
         if name in found:
             raise InputError(f"the column {name!r} occurs twice; keep one")
         if name is not None:
             found[name] = index
-        elif cell.strip() and not ignore_others:
+        elif cell.strip() and not wanted.ignore_others:
             raise InputError(
                 f"the column {cell.strip()!r} matches no name; rename it to one of {', '.join(names)}, or remove it"
             )
-    if missing := [name for name in required if name not in found]:
+    if missing := [name for name in wanted.required if name not in found]:
         raise InputError(
             f"there is no column {missing[0]!r} among {', '.join(map(str.strip, header))[:80]}; add or rename one"
         )
@@ -161,5 +180,7 @@ def _column(name: str, cells: pd.Series, decimal: str, required: bool) -> pd.Ser
     if (faulty := ~np.isfinite(values) & (required | ~empty)).any():
         line = faulty.idxmax()
         cause = "is empty" if not cells[line] else f"holds {cells[line][:40]!r}, which is not a finite number"
+        if re.fullmatch(rf"[-+]?\d*[{group}]\d+", cells[line]):
+            cause = f"holds {cells[line]!r}, while others mark decimals with {decimal!r}"
         raise InputError(f"line {line}: the cell for {name!r} {cause}; correct it or remove the row")
     return values

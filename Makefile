@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+export MLFLOW_DISABLE_TELEMETRY := true
+
+.PHONY: help install demo test lint format wheel-check pins
+
+help:  ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(INSTALLED)  ## make the environment, with the pinned versions
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[sweeps,dev]"
+	touch $@
+
+demo: install  ## solve a first equation
+	$(BIN)/ucde train method=flipout ode=exp_decay
+
+test: install  ## run the tests on every core
+	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+lint: install  ## check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: install  ## format the code and sort its imports
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+wheel-check: install  ## build the wheel and run it outside the checkout
+	scripts/check_wheel.sh $(BIN)/python
+
+pins:  ## pin the versions that are installed now
+	{ head -n 1 constraints.txt; $(BIN)/pip list --format freeze --exclude-editable --exclude pip | sed 's/+.*//'; } > constraints.new
+	mv constraints.new constraints.txt
