@@ -90,7 +90,8 @@ def pulses(problem: Problem, axis: int, low: float, high: float, parameters: np.
         change = np.abs(function(centres[:, None] + sides) - function(centres)[:, None]).max(axis=0)
         reached = np.argmax(change >= change.max(axis=1, keepdims=True) / 2, axis=1)
         # A function that comes back, such as sin(50 t), is an oscillation and no pulse.
-        settles = np.all(np.diff(change, axis=1) >= -1e-3 * change.max(axis=1, keepdims=True), axis=1)
+        with np.errstate(invalid="ignore"):
+            settles = np.all(np.diff(change, axis=1) >= -1e-3 * change.max(axis=1, keepdims=True), axis=1)
         narrow = settles & (reached > 0) & (distances[reached] < distances[-1] / 20)
         found += list((centres[narrow, None] + distances[reached[narrow], None] * PULSE_WIDTHS).ravel())
     return _distinct(found, low, high)

@@ -106,7 +106,7 @@ def check_conditions(problem: Problem) -> None:
         for condition in given:
             for term in condition.terms:
                 order = problem.orders[term.unknown, axis]
-                if problem.start is not None and term.orders[axis] >= order:
+                if problem.is_ode and term.orders[axis] >= order:
                     raise InputError(
                         f"condition `{condition.text:.70}`: the equations already fix {problem.describe_term(term)}; "
                         "give a condition on a lower derivative"

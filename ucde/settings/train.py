@@ -35,7 +35,7 @@ class FirstStageSettings(Settings):
     network: Network = Network()
     optimizer: Optimizer = Optimizer()
     collocation: Collocation = Collocation()
-    tolerance: float = Field(1e-6, ge=1e-13, lt=1)
+    tolerance: float | None = Field(None, ge=1e-13, lt=1)
     budget: PositiveFloat | None = None  # nominal seconds, counted from the work done so that runs repeat exactly
     seed: int = Field(0, ge=0, lt=2**63)
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$")

@@ -1,0 +1,26 @@
+"""`ucde.train`"""
+
+from pathlib import Path
+from typing import Any
+
+from ucde.posterior import Posterior
+from ucde.problems.build import build_problem
+from ucde.problems.files import find_source
+from ucde.report import Observer
+from ucde.settings.train import TrainSettings
+from ucde.uncertainty.lightning import fit
+from ucde.uncertainty.stages import run_stages
+
+
+def train(
+    problem: Any, *, observer: Observer | None = None, cache: str | Path | None = None, **settings: Any
+) -> Posterior:
+    """Solve a problem file, a built-in or a dict with a network.
+
+    Settings are those of `ucde train`, such as method="flipout" or network={"width": 64}. Runs that are given the same
+    `cache` folder share their first stage.
+    """
+    chosen = TrainSettings.of(settings)
+    checked = build_problem(find_source(problem))
+    folder = None if cache is None else Path(cache)
+    return fit(lambda device: run_stages(checked, chosen, device, folder), chosen.device, observer)

@@ -1,0 +1,91 @@
+"""Which conditions the transform can make exact, and which are left to a penalty."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import sympy
+
+from ucde.errors import InputError
+from ucde.neural.relations import compiled
+from ucde.neural.sampling import box_points, placed
+from ucde.neural.window import Enforcement, LinearCondition, Window, whole_domain
+from ucde.problems.functions import Switch
+from ucde.problems.initial import initial_state, state_terms
+from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import Place
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    relation: Relation
+    linear: LinearCondition
+
+
+@lru_cache(maxsize=16)
+def plan_enforcement(problem: Problem, transform: str) -> Enforcement:
+    if any(expression.has(Switch) for expression in problem.guess.values()):
+        raise InputError("guess: it must be smooth; write it without abs, min, max or steps")
+    candidates = [_Candidate(c, linear) for c in problem.conditions if (linear := _as_linear(problem, c))]
+    plan = Enforcement(problem, transform, tuple(candidate.linear for candidate in candidates), ())
+    if problem.start is not None and not problem.priors and len(candidates) < len(problem.conditions):
+        start = Place(0, problem.start)
+        values = zip(state_terms(problem), initial_state(problem))
+        plan = replace(plan, linear=tuple(LinearCondition(((t.moved(start), 1.0),), sympy.Float(v)) for t, v in values))
+        exact = problem.conditions
+    else:
+        if not problem.is_ode and not _all_hold(plan, candidates):
+            candidates = _agreeing_at_corners(plan, candidates)
+            plan = replace(plan, linear=tuple(candidate.linear for candidate in candidates))
+        exact = tuple(candidate.relation for candidate in candidates)
+    return replace(plan, soft=tuple(c for c in problem.conditions if transform == "penalty" or c not in exact))
+
+
+def _as_linear(problem: Problem, condition: Relation) -> LinearCondition | None:
+    """The condition, if it has constant coefficients, smooth data and no derivative along its side."""
+    axis = condition.places[0].axis
+    named = zip(problem.parameter_symbols, problem.parameters.items())
+    fixed = {symbol: sympy.Float(value) for symbol, (name, value) in named if name not in problem.priors}
+    slopes = [sympy.sympify(condition.residual.diff(term.symbol).xreplace(fixed)) for term in condition.terms]
+    switches = condition.residual.atoms(Switch)
+    if not all(slope.is_number for slope in slopes) or any(
+        s.free_symbols - set(problem.parameter_symbols) for s in switches
+    ):
+        return None
+    if not all(slope.is_finite and slope.is_real for slope in slopes) or all(slope.is_zero for slope in slopes):
+        raise InputError(f"condition `{condition.text:.70}`: it is empty or not finite for these parameters")
+    # Transforms along different axes commute only if each keeps the unknowns apart.
+    coupled = len({term.unknown for term in condition.terms}) > 1
+    if not problem.is_ode and (coupled or any(sum(term.orders) > term.orders[axis] for term in condition.terms)):
+        return None
+    data = -condition.residual.xreplace({term.symbol: sympy.S.Zero for term in condition.terms})
+    return LinearCondition(tuple((t, float(s)) for t, s in zip(condition.terms, slopes) if not s.is_zero), data)
+
+
+def _agreeing_at_corners(plan: Enforcement, candidates: list[_Candidate]) -> list[_Candidate]:
+    """No smooth function meets two conditions that disagree where their sides touch. Initial values give way first."""
+    kept: list[_Candidate] = []
+    for candidate in sorted(
+        candidates, key=lambda c: (plan.problem.origin(c.linear.axis) is not None, c.linear.data != 0)
+    ):
+        if _all_hold(plan, [*kept, candidate]):
+            kept.append(candidate)
+    return kept
+
+
+def _all_hold(plan: Enforcement, candidates: list[_Candidate]) -> bool:
+    problem = plan.problem
+    window: Window = whole_domain(replace(plan, linear=tuple(candidate.linear for candidate in candidates)))
+    points = box_points(window, 32, np.random.default_rng(0))
+    values = window.lift(points, window.value_terms)
+    if not np.isfinite(values).all():
+        return False
+    for candidate in candidates:
+        relations = compiled(problem, (candidate.relation,))
+        terms = np.concatenate([window.lift(placed(points, term.at), [term.moved(None)]) for term in relations.terms])
+        residuals, slopes = relations.linearise(points, terms)
+        if not np.all(
+            np.abs(residuals) <= 1e-11 * relations.magnitudes(slopes, np.abs(values).max(axis=1), window.length)
+        ):
+            return False
+    return True

@@ -1,0 +1,193 @@
+"""The linearised equation of an ODE, by Gauss collocation on a mesh that is refined until the error is resolved."""
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse.linalg import splu
+
+from ucde.neural.error.cells import gauss
+from ucde.neural.error.field import ErrorField, grid_points, terms_at
+from ucde.neural.relations import compiled
+from ucde.neural.solution import Solution
+from ucde.problems.breaks import jumps, pulses
+from ucde.problems.initial import state_terms
+from ucde.problems.symbols import Term
+
+SCHEME = gauss(7)
+NODES = len(SCHEME.nodes)
+CELLS_PER_WINDOW = 10
+RESOLUTION = 0.05  # the roughness allowed in a cell, as a share of the error around it
+MAX_PASSES = 14
+ENTRIES_PER_CHUNK = 4_000_000
+
+
+class _Linearisation:
+    """On one mesh. States are scaled by `sizes` and the domain's length, and inside a cell by its width."""
+
+    def __init__(self, solution: Solution, edges: np.ndarray, uncertain: np.ndarray, sizes: np.ndarray) -> None:
+        problem = self.problem = solution.problem
+        self.edges, self.widths, self.sizes = edges, np.diff(edges), sizes
+        self.span = np.ptp(problem.domain[0])
+        self.equations, self.conditions = compiled(problem, problem.equations), compiled(problem, problem.conditions)
+        self.orders, self.state = problem.orders[:, 0], state_terms(problem)
+        self.state_orders = np.array([term.orders[0] for term in self.state])
+        self.state_sizes = sizes[[term.unknown for term in self.state]] / self.span**self.state_orders
+        self.points, self.one_point = (
+            grid_points([SCHEME.points(edges)], uncertain),
+            grid_points([edges[:1]], uncertain),
+        )
+        self.all_terms = [Term(u, (n,)) for u, order in enumerate(self.orders.tolist()) for n in range(order + 1)]
+        self.index_of = {term: index for index, term in enumerate(self.all_terms)}
+        both = solution.evaluate(np.vstack([self.points, grid_points([edges], uncertain)]), self.all_terms)
+        self.at_nodes, self.at_edges = np.split(both, [len(self.points)], axis=1)
+        self.used = [self.index_of[term] for term in self.equations.terms]
+        self.residuals, self.slopes = self.equations.linearise(self.points, self.at_nodes[self.used])
+        self.at_places = terms_at(solution, self.conditions, self.one_point)
+        self.misfits, self.condition_slopes = self.conditions.linearise(self.one_point, self.at_places)
+        places = [term.at.position for term in self.conditions.terms if term.at]
+        self.condition_edges = np.abs(edges[:, None] - places).argmin(axis=0)
+        state_index = {term: index for index, term in enumerate(self.state)}
+        self.condition_states = np.array([state_index[term.moved(None)] for term in self.conditions.terms])
+        # A cell's unknowns: the state at its start, then each unknown's highest derivative at the nodes.
+        count, starts = len(self.state), np.cumsum(self.orders) - self.orders
+        self.columns = [
+            np.r_[a : a + m, count + u * NODES : count + (u + 1) * NODES]
+            for u, (a, m) in enumerate(zip(starts, self.orders))
+        ]
+        self.patterns = {order: SCHEME.derivatives(order) for order in set(self.orders.tolist())}
+        self.to_end = np.zeros((count, count + len(sizes) * NODES))
+        for a, m, columns in zip(starts, self.orders, self.columns):
+            self.to_end[a : a + m, columns] = self.patterns[m][1]
+
+    def _condense(self, forcing: np.ndarray, cells: slice) -> np.ndarray:
+        """Each cell's unknowns as an affine map of its scaled state: (cells, unknowns, state + 1)."""
+        count, widths = len(self.state), self.widths[cells, None, None]
+        slopes = self.slopes.reshape(len(self.slopes), -1, NODES, 1)[:, cells]
+        matrix = np.zeros((len(widths), self.equations.count, NODES, self.to_end.shape[1] + 1))
+        for row, column, slope in zip(self.equations.rows, self.equations.columns, slopes):
+            term = self.equations.terms[column]
+            pattern = self.patterns[self.orders[term.unknown]][0][term.orders[0]]
+            matrix[:, row][..., self.columns[term.unknown]] += (
+                slope * (self.sizes[term.unknown] / widths ** term.orders[0]) * pattern
+            )
+        matrix[..., -1] = forcing.reshape(len(forcing), -1, NODES)[:, cells].transpose(1, 0, 2)
+        matrix = matrix.reshape(len(widths), -1, matrix.shape[-1])
+        matrix /= np.abs(matrix[..., count:-1]).max(axis=-1, keepdims=True)
+        stages = -np.linalg.solve(matrix[..., count:-1], matrix[..., np.r_[:count, -1]])
+        maps = np.concatenate(
+            [np.broadcast_to(np.eye(count, count + 1), (len(widths), count, count + 1)), stages], axis=1
+        )
+        maps[..., :count] *= (widths / self.span) ** self.state_orders
+        return maps
+
+    def solve(self, forcing: np.ndarray, misfits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The e with L e = -forcing: all its terms at the nodes, and the terms of the conditions."""
+        step = max(1, ENTRIES_PER_CHUNK // self.to_end.shape[1] ** 2)
+        maps = np.concatenate([self._condense(forcing, slice(i, i + step)) for i in range(0, len(self.widths), step)])
+        steps = (self.to_end @ maps) / ((self.widths[:, None] / self.span) ** self.state_orders)[..., None]
+        states = self._states(steps[..., :-1], steps[..., -1], misfits[:, 0])
+        dofs = (maps[..., :-1] @ states[:-1, :, None])[..., 0] + maps[..., -1]
+        terms = [
+            size * (dofs[:, columns] @ pattern.T) / self.widths[:, None] ** n
+            for size, order, columns in zip(self.sizes, self.orders, self.columns)
+            for n, pattern in enumerate(self.patterns[order][0])
+        ]
+        at_places = (states * self.state_sizes)[self.condition_edges, self.condition_states]
+        return np.reshape(terms, (len(terms), -1)), at_places[:, None]
+
+    def _states(self, propagators: np.ndarray, shifts: np.ndarray, misfits: np.ndarray) -> np.ndarray:
+        """Solve between the outermost conditions, then march outwards, so that what lies beyond cannot spoil it."""
+        first, last, count = self.condition_edges.min(), self.condition_edges.max(), len(self.state)
+        size, inner = (last - first + 1) * count, (last - first) * count
+        cell, row, column = np.indices((last - first, count, count)).reshape(3, -1)
+        rows, terms = self.conditions.rows, self.conditions.columns
+        slopes = self.condition_slopes[:, 0] * self.state_sizes[self.condition_states[terms]]
+        norms = np.bincount(rows, np.abs(slopes))
+        entries = np.r_[-propagators[first:last].ravel(), np.ones(inner), slopes / norms[rows]]
+        at_rows = np.r_[cell * count + row, :inner, inner + rows]
+        at_columns = np.r_[
+            cell * count + column, count:size, ((self.condition_edges - first) * count + self.condition_states)[terms]
+        ]
+        system = splu(sparse.csc_array((entries, (at_rows, at_columns)), (size, size)))
+        states = np.empty((len(self.edges), count))
+        states[first : last + 1] = system.solve(np.r_[shifts[first:last].ravel(), -misfits / norms]).reshape(-1, count)
+        for i in range(last, len(shifts)):
+            states[i + 1] = propagators[i] @ states[i] + shifts[i]
+        for i, inverse in reversed(list(enumerate(np.linalg.inv(propagators[:first])))):
+            states[i] = inverse @ (states[i + 1] - shifts[i])
+        return states
+
+    def of_unknowns(self, terms: np.ndarray) -> np.ndarray:
+        return terms[[index for term, index in self.index_of.items() if not term.orders[0]]]
+
+    def roughness(self, error: np.ndarray) -> np.ndarray:
+        """What each cell may be missing, as (unknowns, cells).
+
+        That is the error's highest modes, and any turn that the network makes between the nodes: it shows as a
+        difference between a term's change over the cell and the integral of its derivative.
+        """
+        rough = np.abs(error.reshape(len(error), -1, NODES) @ SCHEME.roughness.T).max(axis=-1) / 2
+        for term in self.state:
+            index = self.index_of[term]
+            integral = self.widths * (self.at_nodes[index + 1].reshape(-1, NODES) @ SCHEME.weights)
+            unseen = np.abs(np.diff(self.at_edges[index]) - integral) - 1e-13 * np.abs(self.at_edges[index]).max()
+            rough[term.unknown] = np.maximum(rough[term.unknown], unseen * self.widths ** term.orders[0])
+        return rough
+
+
+def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.ndarray) -> np.ndarray:
+    problem = solution.problem
+    (first, last), parameters = problem.domain[0], problem.parameter_values(uncertain)
+    knots = np.r_[first, solution.joins, last]
+    cells = CELLS_PER_WINDOW if problem.start is not None else 3 * CELLS_PER_WINDOW
+    inside = knots[:-1, None] + np.diff(knots)[:, None] * np.arange(cells) / cells
+    # Outside, the error starts small and grows fast, so the cells do too.
+    outwards = np.r_[np.geomspace(1e-3, 0.05, 8), np.linspace(0.075, 1, 38)]
+    required = [*jumps(problem, 0, low, high, parameters), *(p.position for c in problem.conditions for p in c.places)]
+    required = np.unique([low, first, last, high, *required])
+    others = np.r_[inside.ravel(), first + (low - first) * outwards, last + (high - last) * outwards]
+    others = np.r_[others, pulses(problem, 0, low, high, parameters)]
+    nearest = np.clip(np.searchsorted(required, others), 1, len(required) - 1)
+    apart = np.minimum(others - required[nearest - 1], required[nearest] - others) > 1e-13 * np.abs(others)
+    return np.union1d(required, others[apart])
+
+
+def solve_ode_error(
+    solution: Solution, low: float, high: float, uncertain: np.ndarray, sizes: np.ndarray
+) -> tuple[ErrorField, np.ndarray]:
+    """The error on [low, high], and the mesh that resolved it."""
+    edges = starting_mesh(solution, low, high, uncertain)
+    limit = 3 * len(edges) + 60_000 // (10 + len(sizes) ** 2)
+    for remaining in reversed(range(MAX_PASSES)):
+        system = _Linearisation(solution, edges, uncertain, sizes)
+        terms, at_places = system.solve(system.residuals, system.misfits)
+        error, values = system.of_unknowns(terms), system.of_unknowns(system.at_nodes)
+        rough = system.roughness(error)
+        peaks = np.abs(error).reshape(*rough.shape, NODES).max(axis=-1)
+        around = ndimage.maximum_filter1d(np.nan_to_num(peaks, nan=np.inf), 5, mode="nearest")
+        noticeable = np.maximum(around, 1e-2 * np.quantile(around, 0.3, axis=1, keepdims=True, method="lower"))
+        excess = np.nan_to_num(rough / (RESOLUTION * noticeable + 1e-13 * sizes[:, None]), posinf=0).max(axis=0)
+        pieces = np.where((excess > 1) & (system.widths > 1e-11 * np.abs(edges[1:])), np.where(excess > 6, 3, 2), 1)
+        if not remaining or pieces.max() == 1 or pieces.sum() > limit:
+            break
+        edges = np.interp(np.arange(pieces.sum() + 1), np.r_[0, np.cumsum(pieces)], edges)
+    second_order = np.zeros_like(error)
+    if not (system.equations.is_linear and system.conditions.is_linear):
+        left_out = system.equations.linearise(system.points, (system.at_nodes + terms)[system.used])[0]
+        misfits = system.conditions.linearise(system.one_point, system.at_places + at_places)[0]
+        # Where the corrected curve leaves the equation's range, as under a root, all of the residual is in doubt.
+        second_order = system.of_unknowns(
+            system.solve(np.where(np.isfinite(left_out), left_out, system.residuals), misfits)[0]
+        )
+    response = 0.0
+    if solution.problem.start is None:
+        wave = np.cos(1 + 2.3 * (system.points[:, 0] - low) / system.span + np.arange(len(sizes))[:, None])
+        forcing = (
+            np.median(system.equations.magnitudes(system.slopes, sizes, np.array([system.span])), axis=1)[:, None]
+            * wave
+        )
+        response = float(
+            np.abs(system.of_unknowns(system.solve(forcing, 0 * system.misfits)[0]) / sizes[:, None]).max()
+        )
+    doubt = np.repeat(np.where(excess > 1, rough, 0), NODES, axis=1)
+    weights = (system.widths[:, None] * SCHEME.weights).ravel()
+    return ErrorField([system.points[:, 0]], [weights], values, error, second_order, doubt, response), edges

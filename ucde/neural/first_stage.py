@@ -1,0 +1,72 @@
+"""Stage 1: minimise the residual until the estimated error meets the tolerance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ucde.errors import InputError, SolveError
+from ucde.neural.context import Context, Training
+from ucde.neural.effort import Effort
+from ucde.neural.enforcement import plan_enforcement
+from ucde.neural.error.estimate import Estimate
+from ucde.neural.focus import Focus
+from ucde.neural.marching import march
+from ucde.neural.refinement import refine
+from ucde.neural.solution import Solution
+from ucde.neural.window import whole_domain
+from ucde.posterior import State
+from ucde.problems.problem import Problem
+from ucde.settings.train import FirstStageSettings
+
+MAX_UNKNOWNS = 200
+TOLERANCE, BUNDLE_TOLERANCE = 1e-6, 1e-4
+BUDGET, FIRST_ORDER_BUDGET, LONG_BUDGET = 40.0, 10.0, 240.0
+USELESS_ERROR = 0.1  # beyond it the linearisation behind the estimate cannot be trusted either
+
+
+@dataclass(frozen=True)
+class FirstStage:
+    solution: Solution
+    estimate: Estimate  # for a bundle, at the worst of the parameter values that were checked
+    tolerance: float
+
+    def state(self) -> State:
+        return {"solution": self.solution.state(), "estimate": self.estimate.state(), "tolerance": self.tolerance}
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: State, device: torch.device | str = "cpu") -> "FirstStage":
+        solution = Solution.from_state(problem, state["solution"], device)
+        return cls(solution, Estimate.from_state(state["estimate"]), state["tolerance"])
+
+
+def default_budget(problem: Problem, settings: FirstStageSettings) -> float:
+    if settings.optimizer.name != "gauss_newton":
+        return FIRST_ORDER_BUDGET
+    # Whoever asks a PDE for a tolerance is ready to wait for it.
+    return LONG_BUDGET if settings.tolerance and not problem.is_ode else BUDGET
+
+
+def train_first_stage(
+    problem: Problem, settings: FirstStageSettings, device: torch.device, focus: Focus | None = None
+) -> Training[FirstStage]:
+    if len(problem.unknowns) > MAX_UNKNOWNS:
+        raise InputError(
+            f"the problem is too large for a network: the limit is {MAX_UNKNOWNS} unknowns; use `ucde solve`"
+        )
+    tolerance = settings.tolerance or (BUNDLE_TOLERANCE if problem.priors else TOLERANCE)
+    effort = Effort(settings.budget or default_budget(problem, settings))
+    context = Context(settings, tolerance, effort, np.random.default_rng([settings.seed, 1]), device)
+    whole = whole_domain(plan_enforcement(problem, settings.transform.name), focus)
+    # Windows adapt by missing their target, which a first-order optimiser always does.
+    marches = problem.start is not None and settings.optimizer.name == "gauss_newton"
+    solution, estimate = yield from (march if marches else refine)(context, whole)
+    if not estimate.relative <= max(USELESS_ERROR, 3 * tolerance):
+        if effort.left <= 0 and marches:
+            cause = "the budget ran out; raise `budget`, or use `ucde solve`"
+        elif marches:
+            cause = "the equations amplify the smallest errors, as chaotic or unstable ones do; shorten the domain"
+        else:
+            cause = "the problem may be too stiff for a network, or have no solution; raise `budget` or give a `guess`"
+        raise SolveError(f"training did not converge (estimated relative error {estimate.relative:.1g}): {cause}")
+    return FirstStage(solution, estimate, tolerance)

@@ -1,0 +1,83 @@
+"""The first stage's result: windows that tile the domain."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from ucde.neural.enforcement import plan_enforcement
+from ucde.neural.focus import Focus
+from ucde.neural.network import Network
+from ucde.neural.window import Window
+from ucde.posterior import State
+from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Each window comes after its `previous`. All have the same network, and the outermost ones extrapolate."""
+
+    windows: tuple[Window, ...]
+
+    @property
+    def problem(self) -> Problem:
+        return self.windows[0].problem
+
+    @cached_property
+    def _by_position(self) -> tuple[np.ndarray, np.ndarray]:
+        lows = np.array([min(w.origin[0], w.origin[0] + w.length[0]) for w in self.windows])
+        order = np.argsort(lows)
+        return order, lows[order][1:]
+
+    @property
+    def joins(self) -> np.ndarray:
+        """Where windows meet along the first axis, in order."""
+        return self._by_position[1]
+
+    def split(self, points: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """The index of each window that holds any of the points, and those points' rows."""
+        order, joins = self._by_position
+        owners = order[np.searchsorted(joins, points[:, 0], side="right")]
+        rows = np.argsort(owners, kind="stable")
+        for group in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1):
+            yield int(owners[group[0]]), group
+
+    def evaluate(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+        """As (terms, points)."""
+        result = np.empty((len(terms), len(points)))
+        for index, rows in self.split(points):
+            result[:, rows] = self.windows[index].evaluate(points[rows], terms)
+        return result
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """As (points, unknowns)."""
+        return self.evaluate(points, self.windows[0].value_terms).T
+
+    def state(self) -> State:
+        first, index_of = self.windows[0], {window: index for index, window in enumerate(self.windows)}
+        return {
+            "transform": first.plan.transform,
+            "sizes": first.network.sizes,
+            "focus": [first.focus.centre, first.focus.factor],
+            "previous": [index_of[window.previous] if window.previous else None for window in self.windows],
+            "weights": torch.stack([window.weights for window in self.windows]).cpu().numpy(),
+            **{key: np.array([getattr(w, key) for w in self.windows]) for key in ("origin", "length", "scales")},
+        }
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: State, device: torch.device | str = "cpu") -> "Solution":
+        plan, focus = plan_enforcement(problem, state["transform"]), Focus(*state["focus"])
+        network, windows = Network(tuple(state["sizes"])), list[Window]()
+        for origin, length, scales, index, weights in zip(
+            *(state[key] for key in ("origin", "length", "scales", "previous", "weights"))
+        ):
+            previous = None if index is None else windows[index]
+            if previous and not problem.priors:  # now, in order: later it would recurse through every window
+                previous.final_state(np.empty((1, 0)))
+            windows.append(
+                Window(plan, origin, length, focus, scales, previous, network, torch.tensor(weights, device=device))
+            )
+        return cls(tuple(windows))

@@ -1,0 +1,85 @@
+"""The first stage's estimated error at any point, inside the domain or beyond it."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from ucde.errors import SolveError
+from ucde.neural.error.estimate import Estimate, estimate_error
+from ucde.neural.error.pde import reachable
+from ucde.neural.first_stage import FirstStage
+from ucde.posterior import State
+from ucde.problems.problem import Box
+
+WIDENINGS = (1, 4)  # of the extent, in its own lengths on each side. Beyond them the band is infinite.
+
+
+class ResidualBand:
+    """The error is worked out on nested boxes when first needed, and each point reads the smallest that holds it."""
+
+    def __init__(self, first: FirstStage, state: State | None = None) -> None:
+        self.first, self.problem = first, first.solution.problem
+        self._plain = {int(level): Estimate.from_state(saved) for level, saved in (state or {}).items()}
+        self._conditional: Callable[[int, tuple[float, ...]], Estimate | None] = lru_cache(512)(self._work_out)
+
+    @cached_property
+    def boxes(self) -> list[Box]:
+        extent = self.problem.extent
+        wider = [tuple((low - n * (high - low), high + n * (high - low)) for low, high in extent) for n in WIDENINGS]
+        return list(dict.fromkeys(reachable(self.problem, box) for box in (self.problem.domain, extent, *wider)))
+
+    def _work_out(self, level: int, uncertain: tuple[float, ...]) -> Estimate | None:
+        try:
+            return estimate_error(self.first.solution, self.boxes[level], np.array(uncertain))
+        except SolveError:
+            return None
+
+    def estimate(self, level: int, uncertain: tuple[float, ...] = ()) -> Estimate | None:
+        if uncertain:
+            return self._conditional(level, uncertain)
+        if level and level not in self._plain and (estimate := self._conditional(level, ())):
+            self._plain[level] = estimate
+        return self._plain.get(level) if level else self.first.estimate
+
+    def prepare(self) -> None:
+        """Work out the band on the whole extent now, so that it is saved with the run."""
+        if not self.problem.priors:
+            self.estimate(self.boxes.index(reachable(self.problem, self.problem.extent)))
+
+    def _groups(self, points: np.ndarray) -> Iterator[tuple[Estimate, np.ndarray]]:
+        axes = len(self.problem.variables)
+        waiting = np.ones(len(points), dtype=bool)
+        for level, box in enumerate(self.boxes):
+            low, high = np.transpose(box)
+            slack = 1e-12 * (high - low)
+            rows = np.flatnonzero(
+                waiting & ((low - slack <= points[:, :axes]) & (points[:, :axes] <= high + slack)).all(axis=1)
+            )
+            waiting[rows] = False
+            if not len(rows):
+                continue
+            values, group = np.empty((1, 0)), np.zeros(len(rows))
+            if self.problem.priors:
+                values, group = np.unique(points[rows, axes:], axis=0, return_inverse=True)
+            for index, uncertain in enumerate(values):
+                if estimate := self.estimate(level, tuple(uncertain)):
+                    yield estimate, rows[group == index]
+
+    def deviation(self, points: np.ndarray) -> np.ndarray:
+        """As (points, unknowns)."""
+        result = np.full((len(points), len(self.problem.unknowns)), np.inf)
+        for estimate, rows in self._groups(points):
+            result[rows] = estimate.deviation_at(points[rows])
+        return result
+
+    def draws(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Errors as whole functions: the deviation times a smooth Gaussian process of unit variance."""
+        low, high = np.transpose(self.problem.domain)
+        waves, unknowns = 32, len(self.problem.unknowns)
+        phases = (points[:, : len(low)] - low) / (high - low) @ (5 * rng.standard_normal((len(low), waves)))
+        features = np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(waves)
+        return self.deviation(points) * (features @ rng.standard_normal((count, 2 * waves, unknowns)))
+
+    def state(self) -> State:
+        return {str(level): estimate.state() for level, estimate in self._plain.items()}

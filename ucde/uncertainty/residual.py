@@ -1,0 +1,43 @@
+"""The default method: the first stage's network, with its residual carried through the linearised equation."""
+
+from typing import Self
+
+import numpy as np
+
+from ucde.marginals import Array, Normal
+from ucde.neural.context import Training
+from ucde.neural.first_stage import FirstStage
+from ucde.posterior import Posterior, State
+from ucde.problems.problem import Problem
+from ucde.settings.train import TrainSettings
+from ucde.uncertainty.band import ResidualBand
+
+
+class ResidualPosterior(Posterior):
+    kind = "residual"
+
+    def __init__(self, band: ResidualBand) -> None:
+        self.band, self.problem = band, band.problem
+
+    def first_stage(self, points: Array) -> Array:
+        return self.band.first.solution.values(points)
+
+    def marginals(self, points: Array) -> Normal:
+        return Normal(self.first_stage(points), self.band.deviation(points))
+
+    def draws(self, points: Array, count: int, seed: int) -> Array:
+        return self.first_stage(points) + self.band.draws(points, count, np.random.default_rng(seed))
+
+    def state(self) -> State:
+        return {"first": self.band.first.state(), "band": self.band.state()}
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: State) -> Self:
+        return cls(ResidualBand(FirstStage.from_state(problem, state["first"]), state["band"]))
+
+
+def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+    band = ResidualBand(first)
+    band.prepare()
+    yield from ()  # nothing is trained
+    return ResidualPosterior(band)
