@@ -1,41 +1,53 @@
-"""Bayesian quadrature. An interval whose integrand changes character is cut into pieces with priors of their own."""
+"""Bayesian quadrature, with the domain rearranged wherever one stationary process fits it badly."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ucde.quadrature.calibration import past_overconfidence
 from ucde.quadrature.measure import Array
-from ucde.quadrature.nodes import first_nodes
+from ucde.quadrature.nodes import candidates, first_nodes, spread_out
+from ucde.quadrature.peaks import principal_axes
+from ucde.quadrature.process import EPSILON
 from ucde.quadrature.region import Region
 from ucde.quadrature.rule import FLAT, Estimate, Values
 
 SURVEY = 200  # nodes that cover the whole interval before any piece is favoured, or half the budget if fewer
-NARROWEST = 1e-11  # a piece whose nodes would soon run out of digits
+CLEAR_GAIN = 2.0  # the log-evidence for each axis that justifies turning them
 
 
 @dataclass
 class Piece:
-    """[low, high] of the standard interval. Neighbours share the node between them."""
+    """A region's place: [low, high] of the standard interval, or all of a standard normal along other `axes`."""
 
     region: Region
     low: float = 0.0
     high: float = 1.0
+    axes: Array | None = None
     estimate: Estimate = Estimate(0.0, np.inf)
+    spent: bool = False  # its nodes have run out of digits
 
     @property
     def width(self) -> float:
         return self.high - self.low
 
     def holds(self, x: Array) -> Array:
+        """Neighbours share the node between them, so nothing can hide at a cut."""
         return np.full(len(x), True) if self.width == 1 else (x[:, 0] >= self.low) & (x[:, 0] <= self.high)
+
+    def inward(self, x: Array) -> Array:
+        return (x - self.low) / self.width if self.axes is None else x @ self.axes
+
+    def outward(self, x: Array) -> Array:
+        return self.low + self.width * x if self.axes is None else x @ self.axes.T
 
     def update(self, values: Values) -> bool:
         """Refit if the piece has new values, and say whether it had."""
         mine = values[self.holds(values.nodes)]
         if len(mine) == len(self.region.values):
             return False
-        estimate = self.region.update(replace(mine, nodes=(mine.nodes - self.low) / self.width))
+        estimate = self.region.update(replace(mine, nodes=self.inward(mine.nodes)))
         if estimate.doubt == FLAT and self.width < 1:  # the other pieces keep the sum from certainty
             estimate = Estimate(estimate.mean, 0.0, estimate.log_unit)
         self.estimate = replace(estimate, log_unit=estimate.log_unit + np.log(self.width))
@@ -43,16 +55,17 @@ class Piece:
 
 
 class Bayes:
-    def __init__(self, new_region: Callable[[], Region], budget: int, may_cut: bool) -> None:
+    """One region over the whole domain."""
+
+    def __init__(self, new_region: Callable[[], Region], budget: int) -> None:
         self.new_region, self.budget = new_region, budget
         whole = new_region()
         self.pieces = [Piece(whole)]
-        on_interval = whole.measure.dimension == 1 and whole.measure.bounded[0]
-        self.may_cut = may_cut and on_interval and whole.adaptive
-        from_ends = on_interval and whole.fitter.kernels[0].name == "wiener"
-        self.first = np.array([[0.0], [1.0]]) if from_ends else first_nodes(whole.measure, budget, whole.rng)
-        self.values = whole.values
+        self.measure, self.rng, self.values = whole.measure, whole.rng, whole.values
+        from_ends = self.measure.is_interval and whole.fitter.kernels[0].name == "wiener"
+        self.first = np.array([[0.0], [1.0]]) if from_ends else first_nodes(self.measure, budget, self.rng)
         self.log_unit = 0.0
+        self.history: list[tuple[int, Estimate]] = []
         self.mismatch: tuple[float, int] | None = None
 
     @property
@@ -64,40 +77,78 @@ class Bayes:
     def propose(self, most: int) -> Array:
         if len(self.values) < len(self.first):
             return self.first[len(self.values) :][:most]
-        piece = self._neediest()
-        return piece.low + piece.width * piece.region.propose(most)
+        while not (piece := self._neediest()).spent:
+            nodes = self._distinct(piece.outward(piece.region.propose(most)))
+            if len(nodes):
+                return nodes
+            piece.spent = True
+        count = min(most, len(self.values))
+        pool = candidates(self.measure, self.values.nodes, self.rng, count)
+        return self._distinct(spread_out(self.measure, self.values.nodes, pool, count))
 
     def update(self, values: Values) -> Estimate:
         self.values, self.log_unit = values, values.scaled()[1]
         checks = [piece.region.mismatch for piece in self.pieces if piece.update(values)]
         self.mismatch = next(filter(None, checks), None)
-        while self.may_cut and min(self.budget // 2, SURVEY) <= len(values) < self.budget and self._cut():
-            pass
+        self._rearrange()
         means, stds = np.array([piece.estimate.in_unit(self.log_unit) for piece in self.pieces]).T
         doubt = next(filter(None, (piece.estimate.doubt for piece in self.pieces)), "")
-        return Estimate(float(means.sum()), float(np.hypot.reduce(stds)), self.log_unit, doubt)
+        total = Estimate(float(means.sum()), float(np.hypot.reduce(stds)), self.log_unit, doubt)
+        self.history.append((len(values), total))
+        return replace(total, std=total.std * past_overconfidence(self.history))
 
     def curve(self, x: Array) -> tuple[Array, Array]:
         curve = np.zeros((2, len(x)))
         for piece in self.pieces:
             if (mine := piece.holds(x)).any():
                 unit = np.exp(min(piece.region.log_unit - self.log_unit, 0))
-                curve[:, mine] = unit * np.array(piece.region.curve((x[mine] - piece.low) / piece.width))
+                curve[:, mine] = unit * np.array(piece.region.curve(piece.inward(x[mine])))
         return curve[0], curve[1]
 
-    def _neediest(self) -> Piece:
-        return max(self.pieces, key=lambda piece: (piece.width > NARROWEST, piece.estimate.in_unit(self.log_unit)[1]))
+    def _rearrange(self) -> None:
+        """Replace pieces by others that suit the values better."""
 
-    def _cut(self) -> bool:
-        piece = self._neediest()
-        process = piece.region.process
-        smooth = process is not None and process.kernel.name == "se" and piece.estimate.std < 1e-4
-        if smooth or (place := piece.region.change_point()) is None:
-            return False
+    def _neediest(self) -> Piece:
+        return max(self.pieces, key=lambda piece: (not piece.spent, piece.estimate.in_unit(self.log_unit)[1]))
+
+    def _distinct(self, nodes: Array) -> Array:
+        """Those that rounding will not merge with a node or put on a limit."""
+        resolution = 16 * EPSILON * (1 + np.abs(self.measure.origin / self.measure.scale))
+        nodes = np.clip(nodes, self.measure.low + resolution, self.measure.high - resolution)
+        return nodes[(np.abs(nodes[:, None] - self.values.nodes) > resolution).any(axis=2).all(axis=1)]
+
+
+class Cutting(Bayes):
+    """An interval is cut where the integrand changes character, and each piece has its own kernel and amplitude."""
+
+    def _rearrange(self) -> None:
         x = self.values.nodes[:, 0]
-        node = x[np.abs(x - (piece.low + piece.width * place)).argmin()]
-        halves = [Piece(self.new_region(), piece.low, node), Piece(self.new_region(), node, piece.high)]
-        for half in halves:
-            half.update(self.values)
-        self.pieces = [other for other in self.pieces if other is not piece] + halves
-        return True
+        while min(self.budget // 2, SURVEY) <= len(x) < self.budget:
+            piece = self._neediest()
+            process = piece.region.process
+            resolved = process is not None and process.kernel.name == "se" and piece.estimate.std < 1e-4
+            if resolved or (place := piece.region.change_point()) is None:
+                return
+            node = x[np.abs(x - piece.outward(np.array(place))).argmin()]
+            halves = [Piece(self.new_region(), piece.low, node), Piece(self.new_region(), node, piece.high)]
+            for half in halves:
+                half.update(self.values)
+            self.pieces = [other for other in self.pieces if other is not piece] + halves
+
+
+class Turning(Bayes):
+    """A standard normal looks the same from every side, so its axes may be turned to follow a correlated peak."""
+
+    _tried_at = 0
+
+    def _rearrange(self) -> None:
+        process = self.pieces[0].region.process
+        if process is None or len(self.values) < 1.4 * self._tried_at:
+            return
+        if (axes := principal_axes(self.measure, self.values)) is None:
+            return
+        self._tried_at, rival = len(self.values), Piece(self.new_region(), axes=axes)
+        rival.update(self.values)
+        turned = rival.region.process
+        if turned and turned.log_evidence > process.log_evidence + CLEAR_GAIN * self.measure.dimension:
+            self.pieces = [rival]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ucde.errors import InputError
-from ucde.quadrature.bayes import Bayes
+from ucde.quadrature.bayes import Bayes, Cutting, Turning
 from ucde.quadrature.evaluations import Evaluations
 from ucde.quadrature.kernels import kernels_named
 from ucde.quadrature.measure import Measure
@@ -60,9 +60,11 @@ def _rule(evaluations: Evaluations, settings: IntegrateSettings, proposal: Measu
             raise InputError("resume: Monte Carlo continues only its own draws; use the first run's seed and proposal")
         return sampler
     parts = measure, kernels_named(settings.kernel, settings.degree), settings.length_scale, rng
+    free = settings.kernel == "auto" and settings.length_scale is None  # a prior that the user states is kept
     if settings.rule == "wsabi":
-        return Bayes(partial(Wsabi, *parts, settings.form == "moment_matched"), settings.budget, may_cut=False)
-    return Bayes(partial(Region, *parts), settings.budget, may_cut=settings.length_scale is None)
+        layout = Turning if free and measure.dimension > 1 and not measure.bounded.any() else Bayes
+        return layout(partial(Wsabi, *parts, settings.form == "moment_matched"), settings.budget)
+    return (Cutting if free and measure.is_interval else Bayes)(partial(Region, *parts), settings.budget)
 
 
 def _extend(evaluations: Evaluations, rule: Rule, settings: IntegrateSettings) -> bool:
@@ -118,5 +120,7 @@ def _summarise(result: IntegralResult, settings: IntegrateSettings, checks: list
         warnings.append(
             f"no finite deviation: {estimate.doubt}; raise the budget, or narrow the domain to where it matters"
         )
+    elif settings.rule == "bq" and result.relative_std > 0.5 and result.evaluations.values().scaled()[0].min() >= 0:
+        warnings.append("the deviation is over half the mean; for a peaked, non-negative integrand try rule=wsabi")
     elif (settings.tolerance or settings.absolute_tolerance) and not _within_tolerance(estimate, settings):
         warnings.append(f"the deviation is still above the tolerance after {len(result.evaluations)} evaluations")

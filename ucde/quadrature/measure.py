@@ -71,6 +71,7 @@ class Measure:
         self.span = np.array([axis.span for axis in self.axes])
         self.low, self.high = np.array([axis.limits for axis in self.axes]).T
         self.bounded = np.array([isinstance(axis, Interval) for axis in self.axes])
+        self.is_interval = self.dimension == 1 and bool(self.bounded[0])
 
     def from_standard(self, x: Array) -> Array:
         return self.origin + self.scale * x

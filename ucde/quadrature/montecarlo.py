@@ -3,7 +3,7 @@
 import numpy as np
 
 from ucde.quadrature.measure import Array, Measure
-from ucde.quadrature.rule import FLAT, HIDDEN_PEAK, Estimate, Values, effective_count
+from ucde.quadrature.rule import FEW_CARRIERS, FLAT, HIDDEN_PEAK, Estimate, Values, effective_count
 
 DEFENSIVE = 0.2  # the share of draws from the measure itself, which keeps every weight under 5
 
@@ -42,7 +42,8 @@ class MonteCarlo:
         estimate = Estimate(terms.mean(), terms.std(ddof=1) / np.sqrt(len(terms)), log_unit + np.log(size))
         if values.flat:
             return estimate.doubted(FLAT)
-        return estimate.doubted(HIDDEN_PEAK) if effective_count(np.abs(terms - np.median(terms))) < 3 else estimate
+        carriers = effective_count(np.abs(terms - np.median(terms)))
+        return estimate.doubted(HIDDEN_PEAK) if carriers < FEW_CARRIERS else estimate
 
     def curve(self, x: Array) -> None:
         return None

@@ -10,6 +10,7 @@ from ucde.quadrature.process import Sample
 from ucde.quadrature.rule import Values, effective_count
 
 LEAST_RISE = 0.7  # in the logarithm: a summit lower than twice the best node is no surprise
+FLANK = 1.5  # the fall in the logarithm at which a node shows a peak's width
 
 
 def log_heights(values: Values) -> Array:
@@ -30,43 +31,76 @@ def carriers(measure: Measure, values: Values) -> float:
     return effective_count(np.abs(scaled - np.median(scaled)) * np.exp(log_density - log_density.max()))
 
 
-def higher_ground(measure: Measure, values: Values, rng: np.random.Generator) -> Array | None:
-    """Where the weighted integrand is likely to be far above every node, if few nodes carry it and there is such a place.
+def peak_nodes(measure: Measure, values: Values, rng: np.random.Generator) -> tuple[Array, bool]:
+    """Nodes for a peak: its summit if that is likely far above them all (True), else its flanks.
 
     A peak's logarithm is informative long after the peak itself has vanished, so a process on the logarithm leads there.
     """
-    dimension = measure.dimension
-    if carriers(measure, values) > max(3, 0.1 * len(values)):
-        return None
+    dimension, nothing = measure.dimension, (values.nodes[:0], False)
     logs = log_heights(values) + measure.log_density(values.nodes)
     order = np.argsort(-logs)[: min(np.isfinite(logs).sum(), 4 + 10 * dimension)]
-    if not len(order) or not len(measure.inside(values.nodes[order[:1]])):
-        return None
+    if not len(order):
+        return nothing
     nodes, logs = values.nodes[order], logs[order] - logs[order[0]]
+    tallest = nodes[logs > -LEAST_RISE]
+    if len(measure.inside(tallest)) < len(tallest):  # one is on a cut, and the high ground is the next piece's
+        return nothing
     if len(order) < dimension + 3 or logs[-1] == 0:
-        return _beside(measure, values.nodes, order[0], rng) if (logs > -LEAST_RISE).sum() < 3 else None
+        return (_beside(measure, values.nodes, order[0], rng)[None], True) if len(tallest) < 3 else nothing
     process = Fitter(LADDER[-3:]).fit(Sample(measure, nodes, logs / -logs[-1]))[0].process
-    summit, reach = nodes[0], np.abs(nodes - nodes[0]).max(axis=0)
-    for shrink in 0.6 ** np.arange(14):  # a random search that closes in
-        pool = np.vstack([summit, _within_limits(measure, summit, shrink * reach, rng)])
-        heights = process.mean(pool) * -logs[-1]
-        summit = pool[heights.argmax()]
-    return summit if heights.max() > LEAST_RISE else None
+
+    def height(x: Array) -> Array:
+        return process.mean(x) * -logs[-1]
+
+    best = summit = nodes[0]
+    reach = np.abs(nodes - best).max(axis=0)
+    for shrink in 0.7 ** np.arange(24):  # a random search that closes in
+        pool = np.vstack([summit, _within_limits(measure, best, summit + _steps(shrink * reach, rng))])
+        summit = pool[height(pool).argmax()]
+    if height(summit[None])[0] > LEAST_RISE:
+        return summit[None], True
+    if (logs > -2 * FLANK - dimension / 2).sum() > dimension + 1:
+        return nothing
+    directions = np.linalg.qr(rng.standard_normal((dimension, dimension)))[0]
+    rays = np.vstack([directions, -directions])[:, None] * reach * 0.8 ** np.arange(40)[:, None]
+    rays = _within_limits(measure, best, best + rays)
+    flanks = np.array([ray[np.abs(height(ray) + FLANK + dimension / 4).argmin()] for ray in rays])
+    return flanks[height(flanks) < -FLANK / 2], False
 
 
-def _within_limits(measure: Measure, centre: Array, spread: Array, rng: np.random.Generator) -> Array:
-    """Normal draws, each at most nine tenths of the way to a limit."""
-    draws = centre + spread * rng.standard_normal((30 * measure.dimension, measure.dimension))
-    return np.clip(draws, 0.9 * measure.low + 0.1 * centre, 0.9 * measure.high + 0.1 * centre)
+def _steps(spread: Array, rng: np.random.Generator) -> Array:
+    return spread * rng.standard_normal((30 * len(spread), len(spread)))
+
+
+def _within_limits(measure: Measure, start: Array, x: Array) -> Array:
+    """At most nine tenths of the way from `start` to a limit."""
+    return np.clip(x, 0.9 * measure.low + 0.1 * start, 0.9 * measure.high + 0.1 * start)
 
 
 def _beside(measure: Measure, nodes: Array, best: int, rng: np.random.Generator) -> Array:
     """The least explored point among those that are nearer to the best node than to any other."""
     gaps = np.sort(cdist(nodes[[best]] / measure.span, nodes / measure.span)[0])[1 : 2 * measure.dimension + 1]
     spreads = gaps[[0, -1]] / (2 * np.sqrt(measure.dimension))
-    pool = np.vstack([_within_limits(measure, nodes[best], spread * measure.span, rng) for spread in spreads])
+    steps = np.vstack([_steps(spread * measure.span, rng) for spread in spreads])
+    pool = _within_limits(measure, nodes[best], nodes[best] + steps)
     distances = cdist(pool / measure.span, nodes / measure.span)
     return pool[np.where(distances.argmin(axis=1) == best, distances[:, best], -distances[:, best]).argmax()]
+
+
+def principal_axes(measure: Measure, values: Values) -> Array | None:
+    """The axes of a quadratic fitted to the highest logarithms, if there are enough of them."""
+    dimension = measure.dimension
+    rows, columns = np.triu_indices(dimension)
+    terms, logs = 1 + dimension + len(rows), log_heights(values)
+    order = np.argsort(-logs - measure.log_density(values.nodes))[: min(np.isfinite(logs).sum(), 2 * terms)]
+    if len(order) < terms + 2:
+        return None
+    x = values.nodes[order] - values.nodes[order].mean(axis=0)
+    x /= np.abs(x).max()
+    design = np.column_stack([x[:, rows] * x[:, columns], x, np.ones(len(x))])
+    curvature = np.zeros((dimension, dimension))
+    curvature[rows, columns] = np.linalg.lstsq(design, logs[order] - logs[order[0]])[0][: len(rows)]
+    return np.linalg.eigh(curvature + curvature.T)[1]
 
 
 def singular_mass(distances: Array, values: Array) -> float:

@@ -8,10 +8,10 @@ import numpy as np
 from ucde.quadrature import nodes, peaks
 from ucde.quadrature.calibration import inflation, left_out_surprises, student_scale
 from ucde.quadrature.fitting import Fitter, average
-from ucde.quadrature.kernels import Kernel
+from ucde.quadrature.kernels import LADDER, Kernel
 from ucde.quadrature.measure import Array, Measure
 from ucde.quadrature.process import Process, Sample, mismatch
-from ucde.quadrature.rule import FLAT, HIDDEN_PEAK, TOO_FEW, Estimate, Values
+from ucde.quadrature.rule import FEW_CARRIERS, FLAT, HIDDEN_PEAK, TOO_FEW, Estimate, Values
 
 SINGULAR = "the integrand grows towards an end so fast that the integral may diverge"
 SMALLEST_PIECE = 7  # nodes
@@ -19,6 +19,8 @@ SMALLEST_PIECE = 7  # nodes
 
 class Region:
     """Nodes are standard ones of the region itself. Subclasses change what the process is put on."""
+
+    peak_share = 0.0  # a peak is also pursued while less than this share of the nodes carries the integral
 
     def __init__(
         self, measure: Measure, kernels: Sequence[Kernel], length: float | None, rng: np.random.Generator
@@ -29,7 +31,7 @@ class Region:
         self.values = Values(np.empty((0, measure.dimension)), np.empty(0))
         self.process: Process | None = None
         self.mismatch: tuple[float, int] | None = None
-        self.urgent: Array | None = None  # a node that comes before any that the process would choose
+        self.urgent = self.values.nodes  # nodes that come before any that the process would choose
         self._vain_climbs = 0
 
     def update(self, values: Values) -> Estimate:
@@ -43,14 +45,14 @@ class Region:
         surprised = self.mismatch is not None and self.mismatch[0] > 20 * self.mismatch[1]
         modes = self.fitter.fit(self._sample(scaled), surprised)
         self.process = modes[0].process
-        self.inflation = self._inflation(self.process)
+        self.inflation = inflation(self.process)
         mean, variance = average(modes, self._moments, self.rng)
         estimate = self._guarded(Estimate(mean, float(np.sqrt(variance * self.inflation)), log_unit), scaled, seen)
         return estimate if self.process.freedom > 2 else estimate.doubted(TOO_FEW)
 
     def propose(self, most: int) -> Array:
-        if self.urgent is not None and self.adaptive:
-            return self.urgent[None]
+        if len(self.urgent) and self.adaptive:
+            return self.urgent[:most]
         count = min(most, max(len(self.values) // 4, 2))
         pool = nodes.candidates(self.measure, self.values.nodes, self.rng, count)
         if self.process is None:
@@ -85,19 +87,23 @@ class Region:
 
     def _guarded(self, estimate: Estimate, scaled: Array, seen: int) -> Estimate:
         """Allow for the mass that the process cannot foresee, and send the next node after it."""
-        if self.urgent is not None:
+        if len(self.urgent):
             heights = peaks.log_heights(self.values) + self.measure.log_density(self.values.nodes)
             self._vain_climbs += int(heights.argmax() < seen)
-        patient = self._vain_climbs < 6 + 2 * self.measure.dimension
-        self.urgent = peaks.higher_ground(self.measure, self.values, self.rng) if patient else None
-        if self.urgent is not None and peaks.carriers(self.measure, self.values) < 3:
+        carriers = peaks.carriers(self.measure, self.values)
+        self.urgent, rising = self.urgent[:0], False
+        if carriers < max(FEW_CARRIERS, self.peak_share * len(self.values)):
+            self.urgent, rising = peaks.peak_nodes(self.measure, self.values, self.rng)
+        if self._vain_climbs >= 6 + 2 * self.measure.dimension:  # the logarithm is no guide to this integrand
+            self.urgent, rising = self.urgent[:0], rising and carriers < FEW_CARRIERS / 2
+        if rising and carriers < FEW_CARRIERS:
             return estimate.doubted(HIDDEN_PEAK)
-        if self.measure.dimension > 1 or not self.measure.bounded[0]:
+        if not self.measure.is_interval:
             return estimate
         x = self.values.nodes[:, 0]
         left, right = peaks.singular_mass(x, scaled), peaks.singular_mass(1 - x, scaled)
         if np.isinf(left + right):
-            self.urgent = np.array([x.min() / 4 if left > right else 1 - (1 - x.max()) / 4])
+            self.urgent = np.array([[x.min() / 4 if left > right else 1 - (1 - x.max()) / 4]])
             return estimate.doubted(SINGULAR)
         return replace(estimate, std=float(np.hypot(estimate.std, left + right)))
 
@@ -116,8 +122,7 @@ class Region:
         variance = process.integral_variance * student_scale(process)
         return self._level + self._range * process.integral_mean, self._range**2 * variance
 
-    def _inflation(self, process: Process) -> float:
-        return inflation(process)
-
     def _choose(self, process: Process, pool: Array, count: int) -> Array:
-        return nodes.most_informative(process, pool, count)
+        doubted = self.adaptive and self.measure.dimension == 1 and process.kernel is not LADDER[0]
+        probes = nodes.most_disputed(process, pool, (count + 2) // 3) if doubted else pool[:0]
+        return nodes.most_informative(process, pool, count, probes)

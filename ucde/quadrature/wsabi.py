@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from ucde.quadrature import nodes
-from ucde.quadrature.calibration import inflation, student_scale
+from ucde.quadrature.calibration import student_scale
 from ucde.quadrature.kernels import Kernel
 from ucde.quadrature.measure import Array, Axis, Measure
 from ucde.quadrature.process import EPSILON, Process, Sample
 from ucde.quadrature.region import Region
 
-NUGGET = 1e-9  # the moments are quadratic in K⁻¹f, so they need a better conditioned K than plain quadrature
+NUGGET = 5e-11  # for each node and axis: the moments are quadratic in K⁻¹f, so they need a better conditioned K than plain quadrature
 PANELS = 40
 ABSCISSAE, WEIGHTS = np.polynomial.legendre.leggauss(6)
 
@@ -55,19 +55,21 @@ def squared_moments(process: Process, matched: bool) -> tuple[float, float]:
         if matched:
             diagonal, squared = diagonal * (weights @ among.diagonal()), squared * (weights @ among**2 @ weights)
     alpha, scale = process.coefficients, student_scale(process)
-    explained, size = process.whiten(q @ alpha), np.abs(alpha)
-    mean, rounding = alpha @ q @ alpha, EPSILON * size @ np.abs(q) @ size
-    variance = 4 * scale * (abs(alpha @ r @ alpha - explained @ explained) + EPSILON * size @ np.abs(r) @ size)
+    explained, rounding = process.whiten(q @ alpha), 4 * EPSILON * alpha**2
+    mean = alpha @ q @ alpha
+    variance = 4 * scale * (abs(alpha @ r @ alpha - explained @ explained) + rounding @ r.diagonal())
     if matched:
         white_q, white_r = (process.whiten(process.whiten(each).T) for each in (q, r))
         unexplored = scale * abs(diagonal - np.trace(white_q))
         # Where nothing is known the added mean is the prior's guess alone, so it is doubted in full.
         variance += 2 * scale**2 * abs(squared - 2 * np.trace(white_r) + np.vdot(white_q, white_q)) + unexplored**2
         mean += unexplored
-    return float(mean), float(variance + rounding**2)
+    return float(mean), float(variance + (rounding @ q.diagonal()) ** 2)
 
 
 class Wsabi(Region):
+    peak_share = 0.1
+
     def __init__(
         self, measure: Measure, kernels: Sequence[Kernel], length: float | None, rng: np.random.Generator, matched: bool
     ) -> None:
@@ -75,7 +77,9 @@ class Wsabi(Region):
         self.matched = matched
 
     def _sample(self, scaled: Array) -> Sample:
-        return Sample(self.measure, self.values.nodes, self._warped(scaled), centred=True, nugget=NUGGET)
+        return Sample(
+            self.measure, self.values.nodes, self._warped(scaled), centred=True, nugget=NUGGET * self.values.nodes.size
+        )
 
     def _warped(self, scaled: Array) -> Array:
         return np.sqrt(scaled)
@@ -85,9 +89,6 @@ class Wsabi(Region):
 
     def _moments(self, process: Process) -> tuple[float, float]:
         return squared_moments(process, self.matched)
-
-    def _inflation(self, process: Process) -> float:
-        return inflation(process)
 
     def _choose(self, process: Process, pool: Array, count: int) -> Array:
         """Where the weighted integrand is most uncertain. Every fourth node looks for another peak instead."""
