@@ -6,7 +6,7 @@ from urllib.request import urlopen
 
 import pytest
 
-QUICK = ("integrate", "rule=mc", "budget=10", "figures=[]")
+QUICK = ("integrate", "rule=mc", "budget=500", "figures=[]")
 
 
 def test_eight_jobs_at_once_on_a_new_store_keep_their_own_folders_and_runs(project):
@@ -73,7 +73,7 @@ def test_a_dead_tracking_server_costs_a_warning_and_the_run_is_logged_later(proj
         (warning,) = project.run(*QUICK, MLFLOW_TRACKING_URI=server).stderr.splitlines()
     assert "does not answer" in warning and "secret" not in warning
     project.run("sync")
-    assert project.query("SELECT value FROM metrics WHERE key = 'integral/evaluations'") == [(10,)]
+    assert project.query("SELECT value FROM metrics WHERE key = 'integral/evaluations'") == [(500,)]
 
 
 def test_the_ui_serves_figures_after_a_move_between_odd_paths(project, port):
@@ -87,4 +87,4 @@ def test_the_ui_serves_figures_after_a_move_between_odd_paths(project, port):
     address = f"http://127.0.0.1:{port}/get-artifact?run_uuid={run}&path=figures/solution.png"
     project.wait_for(lambda: urlopen(f"http://127.0.0.1:{port}/health").read())
     assert urlopen(address).read().startswith(b"\x89PNG")
-    assert os.listdir(root) == [project.path.name] and os.listdir(project.path) == ["outputs"]
+    assert [*root.iterdir(), *project.path.iterdir()] == [project.path, project.path / "outputs"]

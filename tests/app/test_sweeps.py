@@ -1,4 +1,3 @@
-import os
 from urllib.request import urlopen
 
 import pandas as pd
@@ -17,7 +16,7 @@ def test_a_sweep_is_one_parent_with_a_report_and_shares_its_first_stage(project)
     assert project.query("SELECT value FROM tags WHERE key = 'mlflow.parentRunId'") == [(parent,)] * 4
     files = {"summary.csv", "summary.md", "runs.csv", "bands_exp_decay.png", "against_ode.parameters.k.png"}
     for root in ("sweep/report", f"outputs/mlflow_artifacts/0/{parent}/artifacts"):
-        assert set(os.listdir(project.path / root)) == files
+        assert {path.name for path in (project.path / root).iterdir()} == files
     assert pd.read_csv(project.path / "sweep/report/summary.csv")["extrapolation/crps"].is_monotonic_increasing
     errors = [project.read(f"sweep/{job}/metrics.json")["stage1/rel_l2"] for job in range(4)]
     assert errors[:2] == errors[2:] and errors[0] != errors[1]
@@ -68,7 +67,7 @@ def test_submitit_jobs_log_to_a_tracking_server(project, port):
 
 
 def test_optuna_minimises_the_chosen_metric(project):
-    search = ("sweeper=optuna", "budget=range(10,1000)", "objective=integral/std", "hydra.sweeper.n_trials=4")
+    search = ("sweeper=optuna", "budget=range(200,2000)", "objective=integral/std", "hydra.sweeper.n_trials=4")
     project.run(*QUICK, *search)
     best = yaml.safe_load((project.path / "sweep/optimization_results.yaml").read_text())
     summary = pd.read_csv(project.path / "sweep/report/summary.csv")

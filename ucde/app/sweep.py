@@ -108,7 +108,7 @@ def _conclude(folder: Folder, record: Record) -> None:
     plan, runs = record.sweep, runs_under(folder.path)
     present(runs, folder.path / REPORT, plan["objective"], plan["figures"], plan["maximise"])
     if failed := [run for run in runs if run.status != "finished"]:
-        raise SolveError(f"{len(failed)} of {len(runs)} jobs failed, first {failed[0].name}: {failed[0].error}")
+        raise SolveError(f"{len(failed)} of {len(runs)} jobs failed; `ucde resume` tries them again")
 
 
 def job_name(sweep: Record, overrides: Sequence[str]) -> str:
