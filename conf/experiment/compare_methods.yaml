@@ -1,4 +1,7 @@
 # The four two-stage methods on four ODEs and on Burgers' equation. `ode` also finds a PDE, so one sweep holds both.
+defaults:
+  - override /method: bbb
+
 hydra:
   mode: MULTIRUN
   sweeper:

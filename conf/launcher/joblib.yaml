@@ -3,5 +3,6 @@ defaults:
   - override /hydra/launcher: joblib
 
 hydra:
+  mode: MULTIRUN
   launcher:
     batch_size: 1

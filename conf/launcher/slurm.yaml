@@ -3,6 +3,7 @@ defaults:
   - override /hydra/launcher: submitit_slurm
 
 hydra:
+  mode: MULTIRUN
   launcher:
     cpus_per_task: 1
     mem_gb: 4

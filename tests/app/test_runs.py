@@ -83,6 +83,8 @@ def test_a_failed_integrand_keeps_its_evaluations(project):
         ("ode=duffing pde=heat", "one problem"),
         ("ode.parameters.q=1", "no 'ode.parameters.q'"),
         ("ode.conditions=[u(0)=2]", "cannot read"),
+        ("-m seed=1,2 +typo=1", "unknown setting 'typo'"),
+        ("-m method=bbb,residual method.steps=5 seed=a", "'method.steps' for method=residual"),
         ("seed=1,2 -m --cfg job", "leave out -m"),
     ],
 )

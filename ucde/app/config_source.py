@@ -4,6 +4,7 @@ from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 import yaml
 from hydra.core.object_type import ObjectType
@@ -30,7 +31,12 @@ def suggestion(word: str, known: list[str]) -> str:
 
 
 class JobSource(ConfigSource):
-    """Serves ucde://JOB. A problem file is read as plain data and handed over nested, where Hydra obeys nothing."""
+    """Serves ucde://JOB?GROUP=DEFAULT. A problem file is handed over as plain data, nested so that Hydra obeys none."""
+
+    def __init__(self, provider: str, path: str) -> None:
+        super().__init__(provider, path)
+        self.command, _, query = self.path.partition("?")
+        self.default_choices = dict(parse_qsl(query))
 
     @staticmethod
     def scheme() -> str:
@@ -41,7 +47,7 @@ class JobSource(ConfigSource):
 
     @property
     def job(self) -> Job:
-        return job_named(self.path)
+        return job_named(self.command)
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -53,7 +59,7 @@ class JobSource(ConfigSource):
     def is_config(self, config_path: str) -> bool:
         """Any name in a group is claimed, to be refused with advice. Hydra also asks after None, for an unset group."""
         group, slash, name = config_path.partition("/")
-        return group in self.groups and name != "None" if slash else config_path in (self.path, "config")
+        return group in self.groups and name != "None" if slash else config_path in (self.command, "config")
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         if not config_path:
@@ -76,7 +82,10 @@ class JobSource(ConfigSource):
 
     def _primary(self, name: str) -> ConfigResult:
         result = self._hydra_file(Path(str(files("ucde.conf"))) / f"{name}.yaml")
-        if name == self.path:
+        if name == self.command:
+            for entry in result.config["defaults"]:
+                for group in self.default_choices.keys() & set(() if isinstance(entry, str) else entry):
+                    entry[group] = self.default_choices[group]
             result.config.merge_with(self.job.settings().model_dump(mode="json", exclude=set(self.job.setting_groups)))
         return result
 

@@ -1,10 +1,13 @@
 """A job as a Hydra application, with Hydra's failures put into one line."""
 
 import os
+import re
 import secrets
 import sys
+import traceback
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
+from urllib.parse import urlencode
 
 import hydra
 from hydra.core.config_search_path import ConfigSearchPath
@@ -27,10 +30,14 @@ PLUGINS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
 VALUE_FLAGS = ("--cfg", "-c", "--package", "-p", "--info", "-i")
 
 
+class Escape(BaseException):
+    """Carries its cause past Hydra, which makes a callback's error a warning and adds a line to a job's."""
+
+
 def launch(name: str, words: list[str]) -> None:
     class SearchPath(SearchPathPlugin):
         def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-            search_path.prepend("ucde", f"ucde://{name}")
+            search_path.prepend("ucde", f"ucde://{name}?{urlencode(_first_choices(words))}")
 
     Plugins.instance().register(JobSource)
     Plugins.instance().register(SearchPath)
@@ -38,18 +45,29 @@ def launch(name: str, words: list[str]) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
     sys.argv = ["ucde", *_flags_last(words)]
     try:
-        with OPEN:
-            hydra.main(config_path=None, config_name=name, version_base="1.3")(task)()
+        _run_hydra(name)
     except (HydraException, OmegaConfBaseException) as error:
         raise InputError(_explained(error, name, words)) from None
-    except ValueError as error:
-        if not str(error).startswith(("Config group override", "Only one of", "The --resolve")):
-            raise
-        raise InputError(f"{error}; see `ucde {name} --help`") from None
     except BrokenExecutor:
-        raise SolveError(
-            "a worker was killed, perhaps for lack of memory; `ucde resume` runs what is missing"
-        ) from None
+        raise SolveError("a worker was killed, perhaps for lack of memory; `ucde resume` runs the rest") from None
+    except Exception as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        library = frame.f_globals["__name__"].split(".")[0]
+        if library not in ("hydra", "hydra_plugins", "optuna", "submitit"):
+            raise
+        raise UcdeError(f"{library}: {_one_line(str(error))[:500]}") from None
+
+
+def _run_hydra(name: str) -> None:
+    with OPEN:
+        try:
+            hydra.main(config_path=None, config_name=name, version_base="1.3")(task)()
+        except Escape as escape:
+            cause = escape.__cause__
+        else:
+            return
+        assert cause is not None
+        raise cause
 
 
 def task(config: DictConfig) -> float | None:
@@ -59,10 +77,10 @@ def task(config: DictConfig) -> float | None:
 
     try:
         return run(config, HydraConfig.get())
-    except (UcdeError, OSError, OmegaConfBaseException) as error:
-        if HydraConfig.get().mode == RunMode.MULTIRUN or isinstance(error, BrokenPipeError):
+    except Exception as error:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
             raise
-        sys.exit(f"error: {_one_line(str(error))}")  # Hydra would put a line of its own before an exception
+        raise Escape from error
 
 
 def complete(words: list[str]) -> None:
@@ -78,6 +96,15 @@ def complete(words: list[str]) -> None:
 def _token() -> str:
     """Keeps apart the folders of runs that start in the same second."""
     return secrets.token_hex(3)
+
+
+def _first_choices(words: list[str]) -> dict[str, str]:
+    """Hydra first applies a sweep's fixed keys to the default of each swept group, which may lack them.
+
+    So for `method=bbb,nlm method.noise=0.1` the default becomes bbb.
+    """
+    matches = (re.match(r"(\w+)=(?:choice\()?([\w.-]+),", word) for word in words)
+    return {match[1]: match[2] for match in matches if match}
 
 
 def _flags_last(words: list[str]) -> list[str]:

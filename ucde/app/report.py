@@ -38,8 +38,8 @@ def present(runs: list[Run], output: Path, objective: str | None, formats: Seque
     unfinished = [run for run in runs if run.status != "finished"]
     if len(unfinished) < len(runs):
         comparison = Comparison(runs, objective, maximise)
-        _show(comparison)
         _write(comparison, output, formats)
+        _show(comparison)
         terminal.say(f"Tables and figures are in {shown(output)}")
     for run in unfinished[:MAX_FAULTS_SHOWN]:
         status = "not finished" if run.status == "running" else run.status

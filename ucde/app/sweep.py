@@ -10,16 +10,19 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from hydra import compose
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from ucde.app import interrupts, tracking
 from ucde.app.folders import LOCK, OUTPUTS, REPORT, SWEEP, Folder, Record, shown
-from ucde.app.launch import OPEN
-from ucde.app.request import OutputSettings
-from ucde.errors import InputError, SolveError, UcdeError
+from ucde.app.launch import OPEN, Escape
+from ucde.app.request import OutputSettings, Request
+from ucde.errors import InputError, SolveError
 
 LATEST = OUTPUTS / ".latest_sweep"
 NAMED_BY_VALUE = ("ode", "pde", "integral", "manifold", "method", "rule")
@@ -29,8 +32,8 @@ class SweepCallback(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         try:
             OPEN.enter_context(_running(Folder(Path(config.hydra.sweep.dir), SWEEP), config))
-        except (UcdeError, OSError) as error:
-            sys.exit(f"error: {error}")  # Hydra would turn an exception into a warning and carry on
+        except Exception as error:
+            raise Escape from error
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
         job_return.cfg = job_return.hydra_cfg = None  # the launcher would keep these for every job
@@ -41,11 +44,15 @@ def _plan(config: DictConfig) -> Record:
     words = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()] + list(
         hydra.overrides.task
     )
-    overrides = {item.key_or_group: item for item in OverridesParser.create().parse_overrides(words)}
+    overrides = {
+        item.key_or_group: item
+        for item in OverridesParser.create(GlobalHydra.instance().config_loader()).parse_overrides(words)
+    }
     for key in ("launcher", "objective"):  # a sweep may be resumed with others
         overrides.pop(key, None)
     varied = {key: item for key, item in overrides.items() if item.is_sweep_override()}
     lengths = [len(list(item.sweep_string_iterator())) for item in varied.values() if item.is_discrete_sweep()]
+    _refuse_common_faults(hydra.job.config_name, list(overrides.values()))
     output = OutputSettings.of({key: config.get(key) for key in OutputSettings.model_fields})
     return Record(
         name=str(
@@ -61,6 +68,28 @@ def _plan(config: DictConfig) -> Record:
             **output.model_dump(),
         },
     )
+
+
+def _refuse_common_faults(command: str, overrides: list[Override]) -> None:
+    """Settings that are wrong in both the first job and the last would fail them all."""
+    choices = {
+        item.get_key_element(): list(item.sweep_string_iterator())
+        if item.is_sweep_override()
+        else [item.get_value_element_as_str()]
+        for item in overrides
+        if item.value_type is not None and not item.is_interval_sweep()
+    }
+    for end in (0, -1):
+        config = compose(command, [f"{key}={values[end]}" for key, values in choices.items()], return_hydra_config=True)
+        try:
+            request = Request.of(
+                OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]), config.hydra
+            )
+            request.job.settings.of(request.settings)
+            return
+        except InputError:
+            if end:
+                raise
 
 
 @contextmanager
