@@ -11,6 +11,7 @@ from ucde.filters.attempt import Attempt, Method
 from ucde.marginals import Array
 
 GAIN = 1 / 40  # the check's error, relative to that of the solution it checks
+MARGIN = 2  # for the check's own error
 ROUNDS = 8
 NEAR, FAR = 7, 41  # nodes of the check that the envelope looks across
 LOST = 0.1  # a relative error at which a solution no longer tracks the true one
@@ -32,14 +33,20 @@ class Measured:
         return float(self.relative.max())
 
 
+def _widths(mesh: Array) -> Array:
+    """The length of the steps on both sides of each node."""
+    widths = np.empty(len(mesh))
+    widths[1:-1], widths[0], widths[-1] = mesh[2:] - mesh[:-2], mesh[1] - mesh[0], mesh[-1] - mesh[-2]
+    return widths
+
+
 def measure(attempt: Attempt, check: Attempt) -> Measured:
     mesh, values = check.path.mesh, check.path.states[:, 0]
     errors = np.abs(attempt.path(mesh) - values)
     # An unknown without derivatives can jump, and a repeated node then holds its value from before.
     repeated = np.flatnonzero(mesh[1:] == mesh[:-1])
     errors[repeated] = errors[repeated + 1]
-    weights, peaks = np.empty(len(mesh)), np.abs(values).max(axis=0)
-    weights[1:-1], weights[0], weights[-1] = mesh[2:] - mesh[:-2], mesh[1] - mesh[0], mesh[-1] - mesh[-2]
+    weights, peaks = _widths(mesh), np.abs(values).max(axis=0)
     units = np.where(peaks > 0, peaks, 1.0)
     error, size = (np.sqrt(weights @ np.square(array / units) / weights.sum()) * units for array in (errors, values))
     # Relative accuracy cannot be had for an unknown that is rounding noise, or that the solution has hardly reached.
@@ -77,15 +84,17 @@ def refine(method: Method, tolerance: float, is_fixed: bool, tell: Callable[[Mea
     for other in history:
         if other is not best and other.worst < 100 * best.worst:
             best.errors = np.maximum(best.errors, np.abs(best.attempt.path(best.mesh) - other.attempt.path(best.mesh)))
-    best.errors *= 2
     return best, cause
 
 
 def envelope(measured: Measured, origin: float | None) -> Array:
     """A deviation for each node: the largest error nearby, since the error's own zeros are not known exactly."""
     errors = measured.errors
-    near, far = (maximum_filter1d(errors, size, axis=0, mode="nearest") for size in (NEAR, FAR))
-    std = np.maximum(near, 0.1 * far)
+    std = np.maximum(maximum_filter1d(errors, NEAR, axis=0), 0.1 * maximum_filter1d(errors, FAR, axis=0))
+    # The error of a brief event is not spread over the long steps beside it.
+    widths = _widths(measured.mesh)[:, None]
+    np.minimum(std, maximum_filter1d(errors * widths, FAR, axis=0) * (4 / widths), out=std)
+    std *= MARGIN
     if origin is not None and (lost := errors > LOST * measured.peaks).any():
         # Two solutions that have both left the true one may meet again by chance.
         split = measured.mesh.searchsorted(origin)

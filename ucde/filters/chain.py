@@ -144,19 +144,31 @@ class Chain:
         counts = [min(batch, count - done) for done in range(0, count, batch)]
         return np.concatenate([self._deviations(points, shift, part, rng) for part in counts])
 
-    def _deviations(self, points: Array, shift: int, count: int, rng: np.random.Generator) -> Array:
-        layout, state = self.layout, self.layout.state
-        steps, fractions, weights = self._weights(points, shift)
-        basis = bridge_basis(layout.order - shift, fractions)
-        vectors = layout.rows(layout.columns * count)
+    def _sampled(self, count: int, rng: np.random.Generator) -> Iterator[tuple[int, Record, Array]]:
+        """Like `_backwards`, with deviations of the states as (nodes, derivatives, size * count)."""
+        state, vectors = self.layout.state, self.layout.rows(self.layout.columns * count)
         vectors[:, :state] = rng.standard_normal((len(vectors), state))
-        result = np.empty((len(points), layout.size, count))
-        squares, observed = np.zeros(layout.columns), 0
         for first, record in self._backwards():
             nodes = len(record.times)
             states = np.zeros((nodes, state * len(vectors)))
             smooth(record, vectors, rng.standard_normal((nodes, len(vectors), state)), states)
-            states = differentiated(states.reshape(nodes, layout.order + 1, -1), record.units, shift)
+            yield first, record, states.reshape(nodes, self.layout.order + 1, -1)
+
+    def node_deviations(self, count: int, rng: np.random.Generator) -> Array:
+        """Uncalibrated samples about the mean, as (nodes, derivatives, size, count)."""
+        result = np.empty((len(self.times), self.layout.order + 1, self.layout.size * count))
+        for first, _, states in self._sampled(count, rng):
+            result[first : first + len(states)] = states
+        return result.reshape(*result.shape[:2], -1, count)
+
+    def _deviations(self, points: Array, shift: int, count: int, rng: np.random.Generator) -> Array:
+        layout = self.layout
+        steps, fractions, weights = self._weights(points, shift)
+        basis = bridge_basis(layout.order - shift, fractions)
+        result = np.empty((len(points), layout.size, count))
+        squares, observed = np.zeros(layout.columns), 0
+        for first, record, states in self._sampled(count, rng):
+            nodes, states = len(states), differentiated(states, record.units, shift)
             held = np.flatnonzero((first <= steps) & (steps < first + nodes - 1))
             local = steps[held] - first
             bridges = np.zeros((len(held), layout.size, count))

@@ -19,7 +19,7 @@ from ucde.settings.solve import SolveSettings
 
 DENSE_UNKNOWNS = 20  # beyond this, a joint covariance costs too much
 MEAN_BYTES = 500 * 2**20  # of one attempt's states
-TIGHTEST = 1e-17
+TIGHTEST, LOOSEST = 1e-18, 1e-4  # of a step's tolerance
 
 
 class Stretches:
@@ -75,11 +75,10 @@ class InitialValue:
         rate = {"shared": 6 if tolerance > 1e-9 else 7, "dense": 6, "banded": 4}[structure]
         order = settings.order or min(top - 1 + (rate if settings.steps is None else 4), max(8, top + 3))
         affordable = MEAN_BYTES // (8 * (order + 1) * self.equations.size)
-        local = np.inf if settings.steps else tolerance * {"shared": 0.5, "dense": 0.5, "banded": 0.05}[structure]
+        local = min(tolerance * {"shared": 0.05, "dense": 0.2, "banded": 0.02}[structure], LOOSEST)
+        max_steps, is_global = min(settings.max_steps, affordable), settings.calibration == "global"
         watch = structure == "shared" and settings.linearization == "auto"
-        return Plan(
-            structure, order, local, min(settings.max_steps, affordable), settings.calibration == "global", watch
-        )
+        return Plan(structure, order, local, max_steps, is_global, settings.steps is not None, watch)
 
     @property
     def _first_order(self) -> Structure:
@@ -103,7 +102,7 @@ class InitialValue:
         return self._run(self._plan(self._first_order, tolerance))
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
-        plan = self._plan_of(attempt.recipe)
+        plan = Plan(**attempt.recipe)
         rate = plan.order - self.equations.top + 1
         if self.settings.steps:
             parts = 2 if rate > 2 else 4
@@ -114,12 +113,9 @@ class InitialValue:
         return self._run(plan, attempt.path.mesh)
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
-        spread = self._run(self._plan_of(recipe), path.mesh).spread
+        spread = self._run(replace(Plan(**recipe), is_fixed=True), path.mesh).spread
         assert spread is not None
         return spread
-
-    def _plan_of(self, recipe: dict) -> Plan:
-        return Plan(**recipe, tolerance=np.inf)
 
     def _start(self, order: int, direction: float, low: float, high: float, known: Array | None) -> Start:
         if known is None and (order, direction) in self._starts:
@@ -141,7 +137,7 @@ class InitialValue:
                 is_first = low == self.stretches.origin * direction
                 begun = self._start(plan.order, direction, low, high, None if is_first else known)
                 nodes = np.empty(0) if mesh is None else between(mesh, direction, low, high)
-                stops = nodes if plan.tolerance == np.inf else between(self.stretches.pulses, direction, low, high)
+                stops = nodes if plan.is_fixed else between(self.stretches.pulses, direction, low, high)
                 guide = np.concatenate([[low], nodes, [high]])
                 chain, last = march.run(begun, direction, low, np.append(stops, high), guide)
                 known = last[: top + 1] * (factorials(top + 1) / chain.units[-1] ** np.arange(top + 1))[:, None]
@@ -150,7 +146,7 @@ class InitialValue:
                 paths.append(chain.mean())
         finally:
             self.evaluations += march.evaluations
-        recipe = {name: getattr(plan, name) for name in ("structure", "order", "max_steps", "constant_diffusion")}
+        recipe = vars(replace(plan, watch_stiffness=False))
         shifts = self.equations.shifts
         path = Path.joined(paths).lowered(shifts)
         return Attempt(path, Spread(chains, shifts), recipe, plan.tolerance, quiet, plan.tolerance <= TIGHTEST)

@@ -22,6 +22,8 @@ from ucde.marginals import Array
 Structure = Literal["shared", "dense", "banded"]
 RECORD_BYTES = 24 * 2**20
 KEPT_BYTES = 256 * 2**20  # of records; later ones are computed again for the smoother
+REJECTED = 100.0  # times the tolerance: a rejection upsets the gain, so it is kept for real failures
+FEWEST_STEPS = 16
 FIRST_NODES = 512  # after which stiffness is first judged
 STIFF_STEPS = 1500  # still to go, for which the first-order filter is worth starting again
 
@@ -42,11 +44,12 @@ class Halted(SolveError):
 class Plan:
     structure: Structure
     order: int
-    tolerance: float  # of each step; infinite for a given mesh
+    tolerance: float  # of each step
     max_steps: int
     constant_diffusion: bool = False
+    is_fixed: bool = False  # whether the steps are given
     watch_stiffness: bool = False
-    shrink: float = np.inf  # steps are at most this times those of the guiding mesh
+    shrink: float = 2.0  # steps are at most this times those of the guiding mesh
 
 
 class March:
@@ -65,32 +68,48 @@ class March:
         self.work = stepping.Work(
             binomials=binomials(order),
             noise=noise_factor(order),
+            spreads=binomials(order)[:, -1] / np.sqrt(2 * np.arange(order, -1, -1) + 1),
             transition=np.zeros((order + 1, order + 1)),
             raw=np.ones(top + 1),
             residuals=np.zeros(size),
             spare=np.zeros(size),
+            weights=np.zeros(size),
+            amplitudes=np.zeros(block),
             slopes=np.zeros((block, layout.reach)),
             rows=layout.rows(block + layout.state),
-            local=aligned(block, layout.reach),
-            local_reflectors=aligned(block, layout.reach),
+            local=aligned(block, layout.reach + block),
+            local_reflectors=aligned(block, layout.reach + block),
             tangents=tangents,
         )
         self.steps = self.evaluations = self.kept_bytes = 0
-        self.least = np.zeros(size)  # the errors' absolute floors, which carry over a jump
+        self.scales = np.zeros((stepping.UNIT + 1, size))  # they carry over a jump
 
     def run(self, start: Start, direction: float, time: float, stops: Array, guide: Array) -> tuple[Chain, Array]:
         """The chain from `time` to the last of `stops`, and its final state."""
         plan, layout, top = self.plan, self.layout, self.equations.top
         step = np.inf
-        if plan.tolerance < np.inf:
+        if not plan.is_fixed:
             step = start.duration * (0.5 * plan.tolerance ** (1 / (plan.order - top + 2)) if start.is_exact else 1e-9)
             step = max(step, 1e-13 * abs(time))
-        length = np.ptp(self.equations.problem.extent[0]) if plan.constant_diffusion else 0.0
-        settings = (plan.tolerance, direction, *inside(time, stops[-1]), length, plan.shrink, step, 0.0, 0.0)
+        low, high = self.equations.problem.extent[0]
+        length = high - low if plan.constant_diffusion else 0.0
+        limit, longest = (np.inf, np.inf) if plan.is_fixed else (REJECTED, (high - low) / FEWEST_STEPS)
+        settings = (
+            plan.tolerance,
+            limit,
+            direction,
+            *inside(time, stops[-1]),
+            length,
+            plan.shrink,
+            longest,
+            step,
+            0.0,
+            0.0,
+        )
         walk = np.array([(*settings, top, plan.structure == "dense", 0, 0, 0, 0, 0)], stepping.WALK)
-        scales = np.zeros((3, layout.size))
-        scales[stepping.LEAST] = np.maximum(start.levels * np.where(start.quiet, 1, stepping.DEPTH), self.least)
-        scales[stepping.LEVEL] = np.maximum(start.levels, scales[stepping.LEAST])
+        scales, least = self.scales, start.levels * np.where(start.quiet, 1, stepping.DEPTH)
+        np.maximum(scales[stepping.LEAST], least, out=scales[stepping.LEAST])
+        scales[stepping.LEVEL] = scales[stepping.UNIT] = np.maximum(start.levels, scales[stepping.LEVEL])
         node = (time, start.unit, start.coefficients.ravel(), 0.0)
         chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
         chain.is_calibrated = plan.structure == "dense" and not plan.constant_diffusion
@@ -110,7 +129,6 @@ class March:
             self._check(status, record, direction, stops[-1], walk["strained"][0] - strained)
             room *= 2
         self.evaluations += int(walk["evaluations"][0])
-        self.least = scales[stepping.LEAST]
         chain.times, chain.units = np.concatenate(times), np.concatenate(units)
         return chain, node[2].reshape(plan.order + 1, -1)
 
@@ -141,8 +159,13 @@ class March:
                 f"the budget of {self.plan.max_steps:,} steps ran out at {place}; the solution oscillates or switches "
                 "too fast for this range: shorten the domain, loosen `tolerance` or raise `max_steps`"
             )
-        elif self.plan.tolerance == np.inf:
+        elif self.plan.is_fixed:
             message = f"the solution diverges near {place} with these steps; raise `steps`, or leave it unset"
+        elif status == stepping.STUCK and self.equations.program.switches_on_inputs:
+            message = (
+                f"the solution switches back and forth, or turns singular, near {place}; smooth a step that depends "
+                "on the unknowns, as in tanh(u/0.001) for sign(u)"
+            )
         elif status == stepping.NOT_FINITE:
             message = (
                 f"the equations are singular or undefined just past {place}; look for a division by zero, or a root "

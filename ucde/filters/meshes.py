@@ -1,10 +1,25 @@
 """Meshes for two-point problems. A jump of the equations is a repeated node."""
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from ucde.marginals import Array
 
-GRADING = 0.25  # how much longer a step may be than its neighbour
+GRADING = 0.15  # how much longer a step may be than its neighbour
+AT_ENDS = 0.3
+
+
+def adapted_lengths(mesh: Array, excess: Array, order: int, most_growth: float) -> Array:
+    """For each node, a step length that would remove the `excess`, which is each step's error over the tolerance.
+
+    Near an end or a jump the smoother has data on one side only. It errs more there, and shows less of its error.
+    """
+    steps = np.diff(mesh)
+    wanted = at_nodes(steps * np.maximum(0.9 * (excess + 1e-30) ** (-1 / (order + 1)), 0.25))
+    lengths, present = minimum_filter1d(wanted, 5), at_nodes(steps)
+    ends = np.append(steps == 0, True) | np.append(True, steps == 0)
+    lengths[ends] = AT_ENDS * minimum_filter1d(wanted, 2 * order + 1)[ends]
+    return np.clip(lengths, present / 4, present * most_growth)
 
 
 def spread_nodes(mesh: Array, lengths: Array, fixed: Array) -> Array:

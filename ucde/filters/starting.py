@@ -7,11 +7,11 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.filters.equations import Equations
 from ucde.filters.kernels.interpreter import CLOCK, INPUTS, TIME, Tape, expand
+from ucde.filters.kernels.stepping import SMALLEST
 from ucde.filters.prior import factorials
 from ucde.filters.tape import evaluate
 from ucde.marginals import Array
 
-SMALLEST = 1e-100
 QUIET = 1e-6  # the size taken for an unknown that shows none, relative to the others
 ASIDE = 1e-4  # of the range: where the scales are read if the start itself is singular
 

@@ -31,6 +31,7 @@ class Program:
         builder = _Builder(symbols, [TIMED] * INPUTS + [MOVING] * size + [FIXED] * len(parameters))
         self._tape = builder.finish([builder.convert(expression, TIME) for expression in expressions])
         self.is_timed, self.is_linear = builder.is_timed, builder.is_linear
+        self.switches_on_inputs = builder.switches_on_inputs
 
     def bind(self, parameters: Array) -> Tape:
         """A tape with registers of its own."""
@@ -64,7 +65,7 @@ class _Builder:
         self.constants: dict[float, int] = {}
         self.results: dict[tuple[int, int, int], int] = {}
         self.converted: dict[tuple[sympy.Expr, int], int] = {}
-        self.is_timed, self.is_linear = False, True
+        self.is_timed, self.is_linear, self.switches_on_inputs = False, True, False
 
     def number(self, value: float) -> int:
         if value not in self.constants:
@@ -117,6 +118,7 @@ class _Builder:
     def _trigger(self, expression: sympy.Expr, time: int) -> int:
         """A switch at a fixed position reads the clock, which a solver holds on the side that it is working on."""
         register = self.convert(expression, time)
+        self.switches_on_inputs |= self.kinds[register] == MOVING
         return self.convert(expression, CLOCK) if self.kinds[register] == TIMED else register
 
     def _sum(self, terms: Sequence[sympy.Expr], time: int) -> int:

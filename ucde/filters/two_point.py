@@ -8,8 +8,8 @@ from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Spread
 from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
-from ucde.filters.iterated import Smoother, TooFine, units_of
-from ucde.filters.meshes import at_nodes, spread_nodes, subdivided
+from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
+from ucde.filters.meshes import adapted_lengths, at_nodes, spread_nodes, subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
@@ -17,10 +17,11 @@ from ucde.problems.compiled import evaluate
 from ucde.settings.solve import SolveSettings
 
 FIRST_STEPS = 24
-RETRIES = (1, 4, 16, 64)  # times the first mesh, where the iteration fails on it
+RETRIES = (4, 16, 64)  # times the first mesh, where the iteration fails on it
 MAX_NODES = 50_000
-ADAPTATIONS = 40
+ADAPTATIONS = 24
 TIGHTEST = 1e-14
+UNDETERMINED = 1e8
 
 
 class TwoPoint:
@@ -42,27 +43,66 @@ class TwoPoint:
         self.evaluations = 0
 
     def first(self, tolerance: float) -> Attempt:
-        tolerance = np.inf if self.settings.steps else max(tolerance * 3, TIGHTEST)
-        for start, density in [(self.start, 1)] * (self.start is not None) + [(None, n) for n in RETRIES]:
-            mesh = self._even_mesh((self.settings.steps or FIRST_STEPS) * density)
-            if attempt := self._adapt(mesh, start or self._guess(mesh), tolerance):
-                return attempt
-            if self.settings.steps and start is None:
+        tolerance = np.inf if self.settings.steps else max(tolerance, TIGHTEST)
+        mesh = self._even_mesh(self.settings.steps or FIRST_STEPS)
+        attempt = self.start and self._adapt(mesh, self.start, None, tolerance)
+        attempt = attempt or self._adapt(mesh, self._guess(mesh), None, tolerance)
+        if not attempt and not self.equations.problem.guess:
+            attempt = self._by_continuation(mesh, tolerance)
+        for density in () if self.settings.steps else RETRIES:
+            if not attempt:
+                mesh = self._even_mesh(FIRST_STEPS * density)
+                attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
+        if not attempt:
+            raise self._no_convergence()
+        self._require_one_solution(attempt)
+        return attempt
+
+    def _require_one_solution(self, attempt: Attempt) -> None:
+        """Halve the steps for as long as that makes the posterior magnify its noise much more."""
+        path, sizes = attempt.path, np.array(attempt.recipe["sizes"])
+        mesh, previous, amplification = path.mesh, 0.0, magnification(self._latest, self.conditions)
+        while max(3 * previous, 0.5) < amplification < UNDETERMINED and 2 * len(mesh) < MAX_NODES:
+            mesh = subdivided(mesh, 2)
+            previous, amplification = amplification, magnification(self._chain(mesh, path, sizes), self.conditions)
+        if not amplification < UNDETERMINED:
+            raise SolveError(
+                "the conditions do not determine a unique solution: there are many or none, or a change far below "
+                "any tolerance alters it entirely; change a condition or a parameter"
+            )
+
+    def _by_continuation(self, mesh: Array, tolerance: float) -> Attempt | None:
+        """With the highest derivatives weighted heavily, the solution is the simplest curve. Follow it from there."""
+        rough = max(tolerance, 1e-5)
+        for inertia in 30.0 ** np.arange(1, 6):
+            if attempt := self._adapt(mesh, self._guess(mesh), None, rough, inertia):
                 break
-        raise self._no_convergence()
+        ratio = 4.0
+        while attempt and inertia > 1 and ratio > 1.02:
+            path, lighter = attempt.path, max(inertia / ratio, 1.0)
+            if moved := self._adapt(path.mesh, path, np.array(attempt.recipe["sizes"]), rough, lighter):
+                attempt, inertia, ratio = moved, lighter, min(ratio**1.5, 4.0)
+            else:
+                ratio **= 0.4
+        return self._adapt(attempt.path.mesh, attempt.path, None, tolerance) if attempt and inertia == 1 else None
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
         path, rate = attempt.path, self.order - self.equations.top + 1
         tolerance = max(attempt.tolerance * max(gain, 0.2**rate), TIGHTEST)
         mesh = subdivided(path.mesh, 2 if rate > 2 else 4)
-        if finer := self._adapt(mesh, path, tolerance, may_coarsen=False):
+        if finer := self._adapt(mesh, path, np.array(attempt.recipe["sizes"]), tolerance, coarsenings=0):
             return finer
         raise self._no_convergence()
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
-        smoother, states = self._smoother(path.mesh), self._states_on(path.mesh, path)
-        chain = smoother.chain(states, smoother.linearise(states), smoother.sizes(states))
-        return Spread([chain], self.equations.shifts)
+        return Spread([self._chain(path.mesh, path, np.array(recipe["sizes"]))], self.equations.shifts)
+
+    def _chain(self, mesh: Array, path: Path, sizes: Array) -> Chain:
+        """The posterior of the problem linearised at a path."""
+        smoother, states = Smoother(self.conditions, self.tapes, mesh, self.order), self._states_on(mesh, path)
+        smoother.sizes = sizes
+        self.evaluations += len(mesh)
+        return smoother.chain(states, smoother.linearise(states))
 
     def _no_convergence(self) -> SolveError:
         return SolveError(
@@ -70,14 +110,14 @@ class TwoPoint:
             "give a `guess` of its shape in the problem file"
         )
 
-    def _smoother(self, mesh: Array) -> Smoother:
+    def _smoother(self, mesh: Array, inertia: float = 1.0) -> Smoother:
         if len(mesh) > min(MAX_NODES, self.settings.max_steps) + 1 and not self.settings.steps:
             densest = mesh[np.argmin(at_nodes(np.diff(mesh)))]
             raise TooFine(
                 f"the mesh grew past its budget of {min(MAX_NODES, self.settings.max_steps):,} steps, most of all near "
                 f"{self.equations.problem.variables[0]} = {densest:.6g}; the solution may be singular there, or oscillate"
             )
-        return Smoother(self.conditions, self.tapes, mesh, self.order)
+        return Smoother(self.conditions, self.tapes, mesh, self.order, inertia)
 
     def _even_mesh(self, steps: int) -> Array:
         mesh = np.sort(np.append(self.fixed, self.pulses))
@@ -127,30 +167,35 @@ class TwoPoint:
             states[:, levels, kept] = path(points, j)[:, kept] * units[:, None] ** levels / sizes[levels]
         return states
 
-    def _adapt(self, mesh: Array, path: Path, tolerance: float, may_coarsen: bool = True) -> Attempt | None:
+    def _adapt(
+        self,
+        mesh: Array,
+        path: Path,
+        sizes: Array | None,
+        tolerance: float,
+        inertia: float = 1.0,
+        coarsenings: int = ADAPTATIONS // 2,
+    ) -> Attempt | None:
         """Solve, and move the nodes until every step's error is about the tolerance."""
-        for _ in range(ADAPTATIONS):
-            smoother = self._smoother(mesh)
-            solved = smoother.solve(
-                self._states_on(mesh, path), min(1e-4, 0.1 * tolerance**0.5, 1e-6 if tolerance == np.inf else 1)
-            )
+        accuracy = 1e-7 if self.settings.steps else min(1e-4, 0.1 * tolerance**0.5)
+        for adaptation in range(ADAPTATIONS):
+            smoother = self._smoother(mesh, inertia)
+            states = smoother.solve(self._states_on(mesh, path), sizes, accuracy)
             self.evaluations += smoother.evaluations
-            if solved is None:
+            if states is None:
                 return None
-            states, chain = solved
-            path = Path(mesh, smoother.units, states).lowered(self.equations.shifts)
+            path, sizes = Path(mesh, smoother.units, states).lowered(self.equations.shifts), smoother.sizes
             excess = self._step_errors(smoother, states) / tolerance
             if excess.max() < 4:
-                spread = Spread([chain], self.equations.shifts)
-                return Attempt(path, spread, {}, tolerance, is_finest=tolerance <= TIGHTEST)
-            with np.errstate(divide="ignore"):
-                factors = np.clip(0.9 * excess ** (-1 / (self.order + 1)), 0.25, 2.0 if may_coarsen else 1.0)
-            lengths = np.minimum(at_nodes(np.diff(mesh) * factors), np.ptp(self.ends) / FIRST_STEPS)
-            mesh = spread_nodes(mesh, lengths, self.fixed)
-        return None
+                break
+            lengths = adapted_lengths(mesh, excess, self.order, 1.5 if adaptation < coarsenings else 1.0)
+            mesh = spread_nodes(mesh, np.minimum(lengths, np.ptp(self.ends) / FIRST_STEPS), self.fixed)
+        self._latest = smoother.last
+        spread = Spread([smoother.last], self.equations.shifts)
+        return Attempt(path, spread, {"sizes": smoother.sizes.tolist()}, tolerance, is_finest=tolerance <= TIGHTEST)
 
     def _step_errors(self, smoother: Smoother, states: Array) -> Array:
         """The change of the highest derivative over each step: the first term that the prior cannot represent."""
         changes = np.abs(states[1:, -1] - smoother.transitions[2:, -1, -1, None] * states[:-1, -1])
-        sizes = smoother.sizes(states) * smoother.units[1:, None] ** self.equations.shifts
+        sizes = smoother.sizes * smoother.units[1:, None] ** self.equations.shifts
         return (changes / sizes).max(axis=1) * (np.diff(smoother.mesh) > 0)
