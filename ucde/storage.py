@@ -19,8 +19,15 @@ FILE_NAME = "posterior.npz"
 
 # A saved file names a kind, never a module, so it cannot choose what is imported.
 KINDS = {
+    "inputs": "ucde.inputs.posterior:InputPosterior",
+    "bundle": "ucde.inputs.family:Bundle",
+    "solutions": "ucde.inputs.family:Solutions",
     "filter": "ucde.filters.posterior:FilterPosterior",
     "residual": "ucde.uncertainty.residual:ResidualPosterior",
+    "variational": "ucde.uncertainty.variational:VariationalPosterior",
+    "nlm": "ucde.uncertainty.nlm:LinearPosterior",
+    "der": "ucde.uncertainty.der:EvidentialPosterior",
+    "error_aware": "ucde.uncertainty.error_aware:ErrorAwarePosterior",
 }
 
 

@@ -1,0 +1,50 @@
+"""`method.noise=residual`: a second stage's band, widened by the first stage's estimated error."""
+
+from typing import Self
+
+import numpy as np
+
+from ucde.marginals import Array, Normal
+from ucde.neural.first_stage import FirstStage
+from ucde.posterior import Posterior, State
+from ucde.problems.problem import Problem
+from ucde.settings.methods import Observed
+from ucde.storage import pack, unpack
+from ucde.uncertainty.band import ResidualBand
+
+
+class ErrorAwarePosterior(Posterior):
+    """The two spreads are independent. Their sum is taken to be normal."""
+
+    kind = "error_aware"
+
+    def __init__(self, inner: Posterior, band: ResidualBand) -> None:
+        self.inner, self.band, self.problem, self.report = inner, band, inner.problem, inner.report
+
+    def first_stage(self, points: Array) -> Array | None:
+        return self.inner.first_stage(points)
+
+    def marginals(self, points: Array) -> Normal:
+        belief = self.inner.marginals(points)
+        return Normal(belief.mean, np.hypot(belief.std, self.band.deviation(points)))
+
+    def draws(self, points: Array, count: int, seed: int) -> Array:
+        errors = self.band.draws(points, count, np.random.default_rng([seed, 4]))
+        return self.inner.draws(points, count, seed) + errors
+
+    def state(self) -> State:
+        return {"inner": pack(self.inner), "first": self.band.first.state(), "band": self.band.state()}
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: State) -> Self:
+        band = ResidualBand(FirstStage.from_state(problem, state["first"]), state["band"])
+        return cls(unpack(problem, state["inner"]), band)
+
+
+def with_noise(posterior: Posterior, first: FirstStage, settings: Observed) -> Posterior:
+    """A preset noise is no part of the belief about the solution. An estimated error is."""
+    if settings.noise != "residual":
+        return posterior
+    band = ResidualBand(first)
+    band.prepare()
+    return ErrorAwarePosterior(posterior, band)

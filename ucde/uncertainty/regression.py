@@ -1,0 +1,106 @@
+"""The first stage's values as observed data, with windows stacked into one batch."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ucde.neural.first_stage import FirstStage
+from ucde.neural.network import Network
+from ucde.neural.sampling import box_points
+from ucde.neural.stencil import Stencil, Tap
+from ucde.neural.window import Window
+from ucde.settings.methods import Bayesian, Observed
+
+MIN_POINTS = 96
+MIN_NOISE = 1e-13  # of an unknown's size: below it the misfit would be rounding
+VALUES_PER_BATCH = 2**21  # in one layer
+
+
+def second_stream(seed: int) -> np.random.Generator:
+    """On the host, so that a seed means the same on every device."""
+    return np.random.default_rng([seed, 2])
+
+
+def network_part(stencil: Stencil, network: Network, weights: Tensor) -> Tensor:
+    """What networks with these weights (..., size) add to the stencil's terms, as (..., terms, points)."""
+    layers = network.layers(weights)
+    return stencil.linear_part(lambda tap: network.forward(layers, tap.inputs, tap.streams))
+
+
+def weight_sizes(network: Network, weights: Tensor) -> Tensor:
+    """For each weight, the root mean square of all that feed the same unit, and at least 1.
+
+    The first stage leaves output weights anywhere from one to thousands, so no fixed prior could suit them all.
+    """
+    sizes = torch.empty_like(weights)
+    for layer, parts in zip(network.layers(weights), network.layers(sizes)):
+        size = torch.cat(layer, dim=-2).square().mean(dim=-2, keepdim=True).sqrt().clamp(min=1)
+        for part in parts:
+            part.copy_(size)
+    return sizes
+
+
+@dataclass(frozen=True)
+class Regression:
+    """targets ~ N(network_part(stencil, weights), 1), for each window along the first axis of every tensor."""
+
+    windows: list[int]
+    network: Network
+    stencil: Stencil  # divided by the noise
+    targets: Tensor  # (windows, unknowns, points)
+    start: Tensor  # the first stage's weights
+
+    def prior(self, settings: Bayesian) -> tuple[Tensor, Tensor]:
+        """Each weight's mean and deviation."""
+        mean = self.start if settings.prior_mean == "first_stage" else torch.zeros_like(self.start)
+        return mean, settings.prior_std * weight_sizes(self.network, self.start)
+
+    def take(self, rows: list[int]) -> Self:
+        taps = tuple(replace(tap, inputs=tap.inputs[rows], weights=tap.weights[rows]) for tap in self.stencil.taps)
+        return replace(
+            self,
+            windows=[self.windows[row] for row in rows],
+            stencil=replace(self.stencil, taps=taps),
+            targets=self.targets[rows],
+            start=self.start[rows],
+        )
+
+
+def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator) -> Iterator[Regression]:
+    """Usually one. A window whose conditions read the network in another way than the rest has its own."""
+    windows = first.solution.windows
+    network = windows[0].network
+    count = settings.points or max(MIN_POINTS, network.size // network.sizes[-1])
+    alike: dict[tuple, dict[int, Stencil]] = defaultdict(dict)
+    for index, window in enumerate(windows):
+        stencil = _observed(first, window, box_points(window, count, rng), settings)
+        layout = tuple((tap.streams, *torch.cat([tap.target, tap.stream, tap.output]).tolist()) for tap in stencil.taps)
+        alike[layout][index] = stencil
+    most = max(VALUES_PER_BATCH // (count * max(network.sizes)), 1)
+    for stencils in alike.values():
+        for begin in range(0, len(stencils), most):
+            indices = list(stencils)[begin : begin + most]
+            taps = tuple(map(_stacked, zip(*(stencils[index].taps for index in indices))))
+            stencil = replace(stencils[indices[0]], taps=taps)
+            start = torch.stack([windows[index].weights for index in indices])
+            yield Regression(indices, network, stencil, network_part(stencil, network, start), start)
+
+
+def _observed(first: FirstStage, window: Window, points: np.ndarray, settings: Observed) -> Stencil:
+    sizes = first.estimate.sizes[:, None]
+    noise = first.estimate.deviation_at(points).T if settings.noise == "residual" else settings.noise * sizes
+    noise = np.maximum(noise, MIN_NOISE * sizes)
+    stencil = window.stencil(points, window.value_terms)
+    divisor = stencil.offset.new_tensor(np.where(noise > 0, noise, 1))  # an unknown at rest has nothing to fit
+    return replace(stencil, taps=tuple(replace(t, weights=t.weights / divisor[t.target]) for t in stencil.taps))
+
+
+def _stacked(taps: tuple[Tap, ...]) -> Tap:
+    return replace(
+        taps[0], inputs=torch.stack([tap.inputs for tap in taps]), weights=torch.stack([tap.weights for tap in taps])
+    )

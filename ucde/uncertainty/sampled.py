@@ -1,0 +1,37 @@
+"""Posteriors that predict by running the network with sampled weights."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from ucde.marginals import Array
+from ucde.uncertainty.joins import joined_draws
+from ucde.uncertainty.regression import network_part
+from ucde.uncertainty.second_stage import SecondStage
+
+VALUES_PER_PASS = {"cpu": 2**17, "cuda": 2**25}  # in one layer: what fits a core's cache, and what fills a GPU
+
+
+class SampledPosterior(SecondStage):
+    @abstractmethod
+    def sample_weights(self, window: int, count: int, seed: int) -> Tensor:
+        """As (count, weights). They depend on nothing but the arguments, so a draw is one function."""
+
+    def draws(self, points: Array, count: int, seed: int) -> Array:
+        return self.functions(points, count, lambda window: self.sample_weights(window, count, seed))
+
+    def functions(self, points: Array, count: int, weights_of: Callable[[int], Tensor]) -> Array:
+        weights_of = lru_cache(2)(weights_of)
+
+        def departure(index: int, there: Array) -> Array:
+            window = self.solution.windows[index]
+            network, stencil = window.network, window.stencil(there, window.value_terms)
+            together = VALUES_PER_PASS[window.weights.device.type] // (len(there) * max(network.sizes)) + 1
+            with torch.inference_mode():
+                parts = torch.cat([network_part(stencil, network, some) for some in weights_of(index).split(together)])
+                return (parts - network_part(stencil, network, window.weights)).mT.cpu().numpy()
+
+        return joined_draws(self.solution, points, count, departure)
