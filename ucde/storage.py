@@ -27,6 +27,9 @@ KINDS = {
     "variational": "ucde.uncertainty.variational:VariationalPosterior",
     "nlm": "ucde.uncertainty.nlm:LinearPosterior",
     "der": "ucde.uncertainty.der:EvidentialPosterior",
+    "laplace": "ucde.uncertainty.laplace:LaplacePosterior",
+    "ensemble": "ucde.uncertainty.ensemble:EnsemblePosterior",
+    "chain": "ucde.uncertainty.sampled:ChainPosterior",
     "error_aware": "ucde.uncertainty.error_aware:ErrorAwarePosterior",
 }
 

@@ -17,6 +17,12 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     checked = SolveSettings.of(settings)
     built = problem if isinstance(problem, Problem) else build_problem(find_source(problem))
     began = time.perf_counter()
-    posterior = Solver(built, checked)(observer=observer)
+    posterior: Posterior
+    if built.priors or built.data:
+        from ucde.inputs.jobs import solve_uncertain
+
+        posterior = solve_uncertain(built, checked)
+    else:
+        posterior = Solver(built, checked)(observer=observer)
     posterior.report.metrics["time/solve"] = time.perf_counter() - began
     return posterior

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
@@ -23,4 +24,12 @@ def train(
     chosen = TrainSettings.of(settings)
     checked = build_problem(find_source(problem))
     folder = None if cache is None else Path(cache)
-    return fit(lambda device: run_stages(checked, chosen, device, folder), chosen.device, observer)
+
+    def run(settings: TrainSettings, focus: Focus | None = None) -> Posterior:
+        return fit(lambda device: run_stages(checked, settings, device, folder, focus), settings.device, observer)
+
+    if checked.priors or checked.data:
+        from ucde.inputs.jobs import train_uncertain
+
+        return train_uncertain(checked, chosen, run)
+    return run(chosen)

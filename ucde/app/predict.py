@@ -16,5 +16,6 @@ def predict(run: str, points: Path) -> None:
 
         with TemporaryDirectory() as scratch:
             posterior = load(fetch(run, Path(scratch)))
-    table = read_table(points, required=posterior.columns, ignore_others=True, unread=posterior.problem.unknowns)
+    problem = posterior.problem
+    table = read_table(points, posterior.columns, list(problem.priors), ignore_others=True, unread=problem.unknowns)
     posterior.predict(table).to_csv(sys.stdout, index=False)

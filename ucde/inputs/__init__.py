@@ -1,0 +1,1 @@
+"""Uncertain parameters: carried to the solution, or inferred from measurements, with either solver."""

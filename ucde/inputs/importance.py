@@ -1,0 +1,84 @@
+"""The posterior as weighted points, from a mixture that grows wherever it covers the posterior too thinly."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import special
+
+from ucde.inputs.ensemble import Ensemble, even_points
+from ucde.inputs.likelihood import Likelihood
+from ucde.inputs.modes import Mode
+from ucde.marginals import Array
+
+FREEDOM = 8.0  # of the Student-t components, whose tails must outlast the posterior's
+FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 1024, 256, 64, 6
+WANTED_SIZE = 600  # effective
+HEAVIEST = 5.0  # the largest weight, times the effective size
+MOST_DRAWS = 24_000
+RADIUS = 0.3  # of a local component along a ridge, in deviations of the prior
+
+
+@dataclass
+class Mixture:
+    """Every draw is weighed against all the components together, so no draw is wasted and none is overweighted."""
+
+    likelihood: Likelihood
+    rng: np.random.Generator
+    standard: Array
+    components: list[tuple[Array, Array, int]] = field(default_factory=list)
+    log_joint: Array = field(default_factory=lambda: np.empty(0))
+    log_intensity: Array = field(default_factory=lambda: np.empty(0))  # Σ count · density
+
+    def add(self, centre: Array, factor: Array, count: int) -> None:
+        unit = even_points(count, len(centre) + 1, self.rng)
+        scores = special.ndtri(unit[:, :-1]) * np.sqrt(FREEDOM / special.chdtri(FREEDOM, unit[:, -1:]))
+        draws = centre + scores @ factor.T
+        self.components.append((centre, factor, count))
+        old = np.logaddexp(self.log_intensity, _log_intensity(self.standard, *self.components[-1]))
+        new = special.logsumexp([_log_intensity(draws, *component) for component in self.components], axis=0)
+        self.standard, self.log_intensity = np.vstack([self.standard, draws]), np.r_[old, new]
+        self.log_joint = np.r_[self.log_joint, self.likelihood.log_joint(draws)]
+
+    @property
+    def ensemble(self) -> Ensemble:
+        return Ensemble.of(self.standard, self.log_joint - self.log_intensity)
+
+    @property
+    def log_evidence(self) -> float:
+        return float(special.logsumexp(self.log_joint - self.log_intensity))
+
+
+def _log_intensity(points: Array, centre: Array, factor: Array, count: int) -> Array:
+    size, squares = len(centre), (((points - centre) @ np.linalg.inv(factor).T) ** 2).sum(axis=1)
+    constant = special.gammaln((FREEDOM + size) / 2) - special.gammaln(FREEDOM / 2) - size / 2 * np.log(FREEDOM * np.pi)
+    return np.log(count) + constant - np.linalg.slogdet(factor)[1] - (FREEDOM + size) / 2 * np.log1p(squares / FREEDOM)
+
+
+def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, wanted: int = WANTED_SIZE) -> Mixture:
+    mixture = Mixture(likelihood, rng, np.empty((0, len(modes[0].standard))))
+    for mode, share in zip(modes, special.softmax([mode.log_mass for mode in modes])):
+        count = max(LOCAL_DRAWS, 2 ** round(np.log2(share * FIRST_DRAWS * wanted / WANTED_SIZE)))
+        mixture.add(mode.standard, mode.factor(), count)
+    while len(mixture.standard) < MOST_DRAWS:
+        ensemble = mixture.ensemble
+        size = ensemble.effective_size
+        if size >= wanted and ensemble.weights.max() * size <= HEAVIEST:
+            break
+        if size > 5 * len(ensemble.mean):
+            mixture.add(ensemble.mean, np.linalg.cholesky(ensemble.covariance), BROAD_DRAWS)
+            if mixture.ensemble.effective_size > size + BROAD_DRAWS / 3:
+                continue
+        for _ in range(LOCAL_COMPONENTS):
+            _cover_heaviest(mixture, modes[0].steps)
+    return mixture
+
+
+def _cover_heaviest(mixture: Mixture, steps: Array) -> None:
+    """A component with the posterior's local shape, centred on the ridge beside the point that weighs most."""
+    likelihood, standard = mixture.likelihood, mixture.standard[mixture.ensemble.weights.argmax()]
+    residuals = likelihood.residuals(standard[None])[0]
+    slopes, _ = likelihood.slopes(standard, residuals, steps)
+    factor = Mode(standard, residuals, 0.0, likelihood.information(standard, slopes), steps).factor(RADIUS)
+    gradient = np.zeros(len(standard))
+    gradient[: len(slopes)] = slopes @ (residuals / likelihood.variances(standard[None])[0]) + standard[: len(slopes)]
+    mixture.add(standard - factor @ (factor.T @ gradient) / 2, 1.2 * factor, LOCAL_DRAWS)

@@ -1,0 +1,84 @@
+"""What `solve` and `train` do with a problem that has uncertain parameters."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from ucde.errors import InputError, UcdeError
+from ucde.inputs.family import Bundle, Solutions
+from ucde.inputs.inference import infer
+from ucde.inputs.measurements import Measurements, read_measurements
+from ucde.inputs.posterior import InputPosterior
+from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, focus_on, run_rounds
+from ucde.marginals import Array
+from ucde.neural.focus import Focus
+from ucde.posterior import Posterior
+from ucde.problems.problem import Problem
+from ucde.settings.methods import Residual
+from ucde.settings.solve import SolveSettings
+from ucde.settings.train import TrainSettings
+
+TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
+MOST_BUNDLED = 12  # uncertain parameters
+
+
+def solve_uncertain(problem: Problem, settings: SolveSettings, centre: Array | None = None) -> InputPosterior:
+    """A tolerance that is left at its default is tightened until the numerics are negligible."""
+    measurements = read_measurements(problem)
+    families: dict[float, Solutions] = {}
+
+    def build(_: Focus, tolerance: float) -> Solutions:
+        if tolerance not in families:
+            families[tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": tolerance}), centre)
+        return families[tolerance]
+
+    is_default = settings.tolerance == SolveSettings().tolerance and settings.steps is None
+    plan = Plan(Focus.of_priors(problem), settings.tolerance, TIGHTEST_SOLVE if is_default else settings.tolerance)
+    return run_rounds(build, plan, measurements, settings.seed)[0]
+
+
+def train_uncertain(
+    problem: Problem, settings: TrainSettings, train: Callable[[TrainSettings, Focus], Posterior]
+) -> InputPosterior:
+    """Parameters are inferred with the residual's error estimate. The chosen method then gives the numerical band."""
+    measurements = read_measurements(problem)
+    if len(problem.priors) > MOST_BUNDLED:
+        raise InputError(f"a network takes at most {MOST_BUNDLED} uncertain parameters; use `ucde solve`, or fix some")
+
+    def build(focus: Focus, tolerance: float) -> Bundle:
+        return Bundle(train(settings.model_copy(update={"tolerance": tolerance, "method": Residual()}), focus))
+
+    focus, tolerance = Focus.of_priors(problem), _first_tolerance(problem)
+    if measurements and problem.is_ode:
+        focus, needed = _scouted(problem, measurements, settings.seed) or (focus, tolerance)
+        tolerance = max(min(tolerance, needed), TIGHTEST_BUNDLE)
+    plan = Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE)
+    posterior, plan = run_rounds(build, plan, measurements, settings.seed)
+    if settings.method.name == "residual":
+        return posterior
+    family = Bundle(train(settings.model_copy(update={"tolerance": plan.tolerance}), plan.focus))
+    chosen = InputPosterior(family, posterior.ensemble, measurements)
+    chosen.report = family.report
+    chosen.report.metrics = posterior.report.metrics | family.report.metrics
+    chosen.report.warnings = list(dict.fromkeys(posterior.report.warnings + family.report.warnings))
+    return chosen
+
+
+def _first_tolerance(problem: Problem) -> float:
+    """Each further input makes accuracy dearer. Later rounds tighten it where the spread is too small for that."""
+    return {2: 1e-4, 3: 3e-4, 4: 1e-3}.get(len(problem.inputs) + (not problem.is_ode), 3e-3)
+
+
+def _scouted(problem: Problem, measurements: Measurements, seed: int) -> tuple[Focus, float] | None:
+    """Where the posterior lies, and the tolerance that the noise calls for, by quick Gauss-Markov solves.
+
+    A network over all of a vague prior would spend its accuracy on values that the measurements rule out.
+    """
+    family, rng = Solutions(problem, SolveSettings()), np.random.default_rng([seed, 4])
+    with suppress(UcdeError):
+        found = infer(family, measurements, Focus.of_priors(problem), rng, wanted=150)
+        noise = found.likelihood.noise(found.best.standard[None])[0]
+        signal = np.linalg.norm(measurements.values / noise)
+        return focus_on(found.posterior), 0.5 * ERROR_TO_NOISE / max(float(signal), 1.0)
+    return None

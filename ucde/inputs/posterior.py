@@ -1,0 +1,189 @@
+"""The belief about the solution when parameters are uncertain: a weighted mixture over their values."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ucde.errors import InputError
+from ucde.inputs.ensemble import SCORES, Ensemble, Tabulated, moments, quantiles
+from ucde.inputs.family import Family
+from ucde.inputs.likelihood import Likelihood
+from ucde.inputs.measurements import Measurements
+from ucde.marginals import Array
+from ucde.neural.focus import from_standard
+from ucde.posterior import Posterior, State
+from ucde.problems.priors import Prior
+from ucde.problems.problem import Problem
+from ucde.storage import pack, unpack
+
+VALUES_PER_CHUNK = 4_000_000
+MOST_LOST = 5e-3  # of the probability may have no solution. Beyond that, nothing is claimed.
+UNDETERMINED = 0.15  # the share of its prior's variance that a parameter must lose to count as determined
+
+
+@dataclass(eq=False)
+class InputPosterior(Posterior):
+    """Its points are the variables alone. Points that also give the parameters are passed on to the `family`."""
+
+    kind: ClassVar[str] = "inputs"
+    family: Family
+    ensemble: Ensemble
+    measurements: Measurements | None = None
+
+    def __post_init__(self) -> None:
+        self.problem = self.family.problem
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.problem.variables
+
+    @cached_property
+    def values(self) -> Array:
+        """The uncertain parameters of each member."""
+        return from_standard(self.problem, self.ensemble.standard)
+
+    @cached_property
+    def _anchors(self) -> tuple[Array, Array]:
+        """The members at which the solver's error is worked out, and the one of them that each member borrows."""
+        count, members = self.family.most_anchors, np.arange(len(self.values))
+        if count is None or count >= len(members):
+            return members, members
+        size = len(self.problem.priors)
+        offsets = (self.ensemble.standard - self.ensemble.mean)[:, :size]
+        whitened = offsets @ np.linalg.pinv(np.linalg.cholesky(self.ensemble.covariance[:size, :size])).T
+        # Each anchor goes where members are worst served. Tails count for less, but that is where errors are largest.
+        importance = np.exp(-(whitened**2).sum(axis=1) / (2 * (4 + size)))
+        anchors, distances = [], np.empty((0, len(members)))
+        for _ in range(count):
+            anchors.append(np.argmax(importance * (distances.min(axis=0) if anchors else 1)))
+            distances = np.vstack([distances, np.linalg.norm(whitened - whitened[anchors[-1]], axis=1)])
+        return np.array(anchors), distances.argmin(axis=0)
+
+    def members(self, points: Array) -> Iterator[tuple[Array, Array]]:
+        """Every member's mean and numerical deviation, for as many of the points at a time as memory allows."""
+        size = max(1, VALUES_PER_CHUNK // (len(self.values) * len(self.problem.unknowns)))
+        anchors, nearest = self._anchors
+        for chunk in np.split(points, range(size, len(points), size)):
+            yield self.family.means(chunk, self.values), self.family.deviations(chunk, self.values[anchors])[nearest]
+
+    def _parts(self, means: Array, deviations: Array) -> Array:
+        """The mean, and the law of total variance: Var E[u | parameters] from inputs, E Var[u | parameters] numerical."""
+        weights, is_lost = self.ensemble.weights, ~(np.isfinite(means) & np.isfinite(deviations))
+        hopeless = np.tensordot(weights, is_lost, axes=1) > MOST_LOST
+        mean, inputs = moments(np.where(is_lost & ~hopeless, np.nan, means), weights)
+        with np.errstate(over="ignore"):
+            numerics = moments(np.where(is_lost, np.nan, deviations**2), weights)[0]
+        return np.stack([mean, np.nan_to_num(inputs, nan=np.inf, posinf=np.inf), np.where(hopeless, np.inf, numerics)])
+
+    def variances(self, points: Array) -> Array:
+        """The mean, the variance from the inputs and that from the numerics, as (3, points, unknowns)."""
+        return np.concatenate([self._parts(*chunk) for chunk in self.members(points)], axis=1)
+
+    def marginals(self, points: Array) -> Tabulated:
+        # Each member stands for its own normal error by one draw. The draws are spread evenly in the members' order.
+        scores = special.ndtri((0.5 + np.arange(len(self.values)) * (np.sqrt(5) - 1) / 2) % 1)[:, None, None]
+        parts, tables = [], []
+        for means, deviations in self.members(points):
+            parts.append(self._parts(means, deviations))
+            draws = means + np.where(np.isfinite(deviations), deviations, np.nan) * scores
+            tables.append(quantiles(draws, self.ensemble.weights, special.ndtr(SCORES)))
+        mean, inputs, numerics = np.concatenate(parts, axis=1)
+        return Tabulated(mean, np.sqrt(inputs + numerics), np.concatenate(tables, axis=1))
+
+    def first_stage(self, points: Array) -> Array:
+        """The solution for the member nearest to the mean of the parameters."""
+        central = np.argmin(((self.ensemble.standard - self.ensemble.mean) ** 2).sum(axis=1))
+        return self.family.means(points, self.values[[central]])[0]
+
+    def draws(self, points: Array, count: int, seed: int) -> Array:
+        """Each is one member's solution, displaced by a draw of its numerical error's size."""
+        rng, (anchors, nearest) = np.random.default_rng(seed), self._anchors
+        weights = self.ensemble.weights * np.isfinite(self.family.means(self._middle, self.values)).all(axis=(1, 2))
+        chosen = rng.choice(len(weights), count, p=weights / weights.sum())
+        errors = self.family.deviations(points, self.values[anchors[nearest[chosen]]])
+        return self.family.means(points, self.values[chosen]) + errors * rng.standard_normal((count, 1, 1))
+
+    @property
+    def _middle(self) -> Array:
+        return np.mean(self.problem.domain, axis=1)[None]
+
+    def _gives_parameters(self, points: Any) -> bool:
+        if isinstance(points, Mapping | pd.DataFrame):
+            return any(name in points for name in self.problem.priors)
+        return getattr(points, "shape", ())[1:] == (len(self.problem.inputs),)
+
+    def _conditional_points(self, points: Any) -> Array:
+        checked = self.family.as_points(points)
+        for (name, prior), column in zip(self.problem.priors.items(), checked[:, len(self.columns) :].T):
+            if prior.family == "lognormal" and (column <= 0).any():
+                raise InputError(f"points: {name} is log-normal, so its values must be positive")
+        return checked
+
+    def predict(self, points: Any) -> pd.DataFrame:
+        """With a column for each uncertain parameter, the solution at those values."""
+        if self._gives_parameters(points):
+            return self.family.predict(self._conditional_points(points))
+        return super().predict(points)
+
+    def sample(self, points: Any, count: int = 1, seed: int = 0) -> Array:
+        if self._gives_parameters(points):
+            return self.family.sample(self._conditional_points(points), count, seed)
+        return super().sample(points, count, seed)
+
+    def variance_split(self, points: Any) -> pd.DataFrame:
+        """One row per unknown and point, with the variance that comes from the `inputs` and from the `numerics`."""
+        checked, unknowns = self.as_points(points), self.problem.unknowns
+        _, inputs, numerics = self.variances(checked)
+        table = pd.DataFrame(np.tile(checked, (len(unknowns), 1)), columns=list(self.columns))
+        names = np.repeat(np.array(unknowns, dtype=object), len(checked))
+        return table.assign(unknown=names, variance_inputs=inputs.T.ravel(), variance_numerics=numerics.T.ravel())
+
+    @property
+    def priors(self) -> dict[str, Prior]:
+        """Of the ensemble's coordinates."""
+        return {**self.problem.priors, **(self.measurements.noise_priors(self.problem) if self.measurements else {})}
+
+    def parameter_samples(self) -> tuple[pd.DataFrame, Array]:
+        """Values of the parameters and of any inferred noise level, and each row's weight."""
+        columns = zip(self.priors.items(), self.ensemble.standard.T)
+        return pd.DataFrame({name: prior.from_standard(z) for (name, prior), z in columns}), self.ensemble.weights
+
+    def parameters(self) -> pd.DataFrame:
+        """The mean, deviation and central 95% of each, and whether the measurements told anything about it."""
+        samples, weights = self.parameter_samples()
+        mean, variance = moments(samples.to_numpy(), weights)
+        lower, upper = quantiles(samples.to_numpy(), weights, np.array([0.025, 0.975]))
+        is_moved = (np.diag(self.ensemble.covariance) < 1 - UNDETERMINED) | (np.abs(self.ensemble.mean) > 0.4)
+        columns = {"mean": mean, "std": np.sqrt(variance), "lower": lower, "upper": upper, "determined": is_moved}
+        return pd.DataFrame({"name": list(samples), **columns})
+
+    def log_likelihood(self, *values: float) -> float:
+        """Of the measurements, at one value for each row of `parameters()`: the integrand of the model's evidence."""
+        if self.measurements is None:
+            raise InputError("the problem has no `data`, so there is no likelihood")
+        if len(values) != len(self.priors):
+            raise InputError(f"log_likelihood: expected values of {', '.join(self.priors)}, received {len(values)}")
+        standard = np.array([[prior.to_standard(value) for prior, value in zip(self.priors.values(), values)]])
+        return float(self._likelihood.log_likelihood(standard)[0])
+
+    @cached_property
+    def _likelihood(self) -> Likelihood:
+        assert self.measurements is not None
+        return Likelihood.near(self.family, self.measurements, self.ensemble.standard[self.ensemble.weights.argmax()])
+
+    def state(self) -> State:
+        measurements = self.measurements and asdict(self.measurements)
+        return {"family": pack(self.family), "ensemble": asdict(self.ensemble), "measurements": measurements}
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: State) -> Self:
+        family = unpack(problem, state["family"])
+        assert isinstance(family, Family)
+        return cls(
+            family, Ensemble(**state["ensemble"]), state["measurements"] and Measurements(**state["measurements"])
+        )
