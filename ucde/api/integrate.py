@@ -9,10 +9,10 @@ import numpy as np
 
 from ucde.errors import InputError
 from ucde.problems.files import find_source
-from ucde.problems.integral import Domain, build_integral, read_domain
+from ucde.problems.integral import build_integral, read_domain
 from ucde.quadrature.driver import run
 from ucde.quadrature.evaluations import Evaluations
-from ucde.quadrature.measure import Axis, Interval, Measure, Normal
+from ucde.quadrature.measure import Measure
 from ucde.quadrature.result import IntegralResult
 from ucde.report import Observer
 from ucde.settings.integrate import MOST_NODES, IntegrateSettings
@@ -41,7 +41,7 @@ def integrate(
     evaluations = _of_callable(problem, domain, log) if callable(problem) else _of_file(problem, domain, log)
     proposal = None if checked.proposal is None else _proposal(checked.proposal, evaluations)
     if resume is not None:
-        evaluations.restore(_read_table(resume) if isinstance(resume, str | os.PathLike) else resume)
+        evaluations.restore(_table(resume, [*evaluations.names, evaluations.column]))
         if checked.rule != "mc" and len(evaluations) > MOST_NODES:
             raise InputError(f"resume: rule={checked.rule} takes at most {MOST_NODES} evaluations; pass fewer rows")
     try:
@@ -54,8 +54,7 @@ def integrate(
 def _of_file(problem: Any, domain: Any, log: bool) -> Evaluations:
     if domain is not None or log:
         raise InputError("`domain` and `log` go with a callable; a problem states its own domain and integrand")
-    integral = build_integral(find_source(problem, ("integral",)))
-    return Evaluations(integral, list(integral.domain), _measure(integral.domain), integral.logarithmic, True)
+    return Evaluations.of(build_integral(find_source(problem, ("integral",))))
 
 
 def _of_callable(function: Callable[..., Any], domain: Any, log: bool) -> Evaluations:
@@ -67,12 +66,7 @@ def _of_callable(function: Callable[..., Any], domain: Any, log: bool) -> Evalua
     if listed:
         domain = {f"x{index}": axis for index, axis in enumerate(domain)} if as_array else {"x": domain}
     axes = read_domain(domain)
-    return Evaluations(function if as_array else lambda x: function(*x.tolist()), list(axes), _measure(axes), log)
-
-
-def _measure(domain: Domain) -> Measure:
-    kinds: dict[str, type[Axis]] = {"uniform": Interval, "normal": Normal}
-    return Measure([kinds[axis.family](axis.location, axis.scale) for axis in domain.values()])
+    return Evaluations(function if as_array else lambda x: function(*x.tolist()), list(axes), Measure.of(axes), log)
 
 
 def _proposal(entry: Mapping[str, Any], evaluations: Evaluations) -> Measure:
@@ -80,7 +74,7 @@ def _proposal(entry: Mapping[str, Any], evaluations: Evaluations) -> Measure:
     given, measure = read_domain(entry, where="proposal"), evaluations.measure
     if strangers := [name for name in given if name not in evaluations.names]:
         raise InputError(f"proposal: {strangers[0]!r} is not a variable; choose from {', '.join(evaluations.names)}")
-    drawn, axes = dict(zip(given, _measure(given).axes)), []
+    drawn, axes = dict(zip(given, Measure.of(given).axes)), []
     for name, axis in zip(evaluations.names, measure.axes):
         own = drawn.get(name, axis)
         axes.append(type(own)((own.origin - axis.origin) / axis.scale, own.scale / axis.scale))
@@ -90,11 +84,13 @@ def _proposal(entry: Mapping[str, Any], evaluations: Evaluations) -> Measure:
     return Measure(axes)
 
 
-def _read_table(path: "str | os.PathLike[str]") -> "pd.DataFrame":
+def _table(resume: Any, columns: list[str]) -> "pd.DataFrame":
     import pandas as pd
 
-    try:
-        with Path(path).open("rb") as file:  # opened here, since pandas would fetch a path that looks like a URL
-            return pd.read_csv(file, float_precision="round_trip", skipinitialspace=True)
-    except (OSError, ValueError) as error:
-        raise InputError(f"resume: {path} cannot be read as CSV ({error}); give a table of evaluations") from None
+    if isinstance(resume, pd.DataFrame):
+        return resume
+    if not isinstance(resume, str | os.PathLike):
+        raise InputError(f"resume: expected a DataFrame of evaluations or a CSV file, received {type(resume).__name__}")
+    from ucde.problems.tables import read_table
+
+    return read_table(Path(resume), columns, ignore_others=True)

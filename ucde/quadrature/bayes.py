@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ucde.quadrature.calibration import past_overconfidence
-from ucde.quadrature.measure import Array
+from ucde.quadrature.measure import Array, Interval, Measure
 from ucde.quadrature.nodes import candidates, first_nodes, spread_out
 from ucde.quadrature.peaks import principal_axes
 from ucde.quadrature.process import EPSILON
@@ -14,16 +14,19 @@ from ucde.quadrature.region import Region
 from ucde.quadrature.rule import FLAT, Estimate, Values
 
 SURVEY = 200  # nodes that cover the whole interval before any piece is favoured, or half the budget if fewer
+LARGEST_PIECE = 250  # nodes, which keeps the cost of one axis linear in the budget
+FARTHEST = 7.0  # deviations, beyond which a normal's distribution function runs out of digits
 CLEAR_GAIN = 2.0  # the log-evidence for each axis that justifies turning them
 
 
 @dataclass
 class Piece:
-    """A region's place: [low, high] of the standard interval, or all of a standard normal along other `axes`."""
+    """A region's place: [low, high] of an axis's distribution function, or the whole domain along other `axes`."""
 
     region: Region
     low: float = 0.0
     high: float = 1.0
+    cut_from: Measure | None = None
     axes: Array | None = None
     estimate: Estimate = Estimate(0.0, np.inf)
     spent: bool = False  # its nodes have run out of digits
@@ -34,13 +37,20 @@ class Piece:
 
     def holds(self, x: Array) -> Array:
         """Neighbours share the node between them, so nothing can hide at a cut."""
-        return np.full(len(x), True) if self.width == 1 else (x[:, 0] >= self.low) & (x[:, 0] <= self.high)
+        if self.cut_from is None:
+            return np.full(len(x), True)
+        levels = self.cut_from.cdf(x)[:, 0]
+        return (levels >= self.low) & (levels <= self.high) & (np.abs(x[:, 0]) <= FARTHEST)
 
     def inward(self, x: Array) -> Array:
-        return (x - self.low) / self.width if self.axes is None else x @ self.axes
+        if self.cut_from is not None:
+            return (self.cut_from.cdf(x) - self.low) / self.width
+        return x if self.axes is None else x @ self.axes
 
     def outward(self, x: Array) -> Array:
-        return self.low + self.width * x if self.axes is None else x @ self.axes.T
+        if self.cut_from is not None:
+            return self.cut_from.quantile(self.low + self.width * x).clip(-FARTHEST, FARTHEST)
+        return x if self.axes is None else x @ self.axes.T
 
     def update(self, values: Values) -> bool:
         """Refit if the piece has new values, and say whether it had."""
@@ -57,13 +67,16 @@ class Piece:
 class Bayes:
     """One region over the whole domain."""
 
-    def __init__(self, new_region: Callable[[], Region], budget: int) -> None:
+    def __init__(self, new_region: Callable[[Measure], Region], measure: Measure, budget: int) -> None:
         self.new_region, self.budget = new_region, budget
-        whole = new_region()
+        whole = new_region(measure)
         self.pieces = [Piece(whole)]
         self.measure, self.rng, self.values = whole.measure, whole.rng, whole.values
         from_ends = self.measure.is_interval and whole.fitter.kernels[0].name == "wiener"
         self.first = np.array([[0.0], [1.0]]) if from_ends else first_nodes(self.measure, budget, self.rng)
+        # Rounding in the user's units must neither merge two nodes nor put one on a limit.
+        self.resolution = 16 * EPSILON * (1 + np.abs(self.measure.origin / self.measure.scale))
+        self.limits = self.measure.low + self.resolution, self.measure.high - self.resolution
         self.log_unit = 0.0
         self.history: list[tuple[int, Estimate]] = []
         self.mismatch: tuple[float, int] | None = None
@@ -76,15 +89,15 @@ class Bayes:
 
     def propose(self, most: int) -> Array:
         if len(self.values) < len(self.first):
-            return self.first[len(self.values) :][:most]
+            return self._distinct(self.first)[: min(most, len(self.first) - len(self.values))]
         while not (piece := self._neediest()).spent:
-            nodes = self._distinct(piece.outward(piece.region.propose(most)))
+            nodes = self._distinct(np.clip(piece.outward(piece.region.propose(most)), *self.limits))
             if len(nodes):
                 return nodes
             piece.spent = True
         count = min(most, len(self.values))
         pool = candidates(self.measure, self.values.nodes, self.rng, count)
-        return self._distinct(spread_out(self.measure, self.values.nodes, pool, count))
+        return self._distinct(np.clip(spread_out(self.measure, self.values.nodes, pool, count), *self.limits))
 
     def update(self, values: Values) -> Estimate:
         self.values, self.log_unit = values, values.scaled()[1]
@@ -112,28 +125,35 @@ class Bayes:
         return max(self.pieces, key=lambda piece: (not piece.spent, piece.estimate.in_unit(self.log_unit)[1]))
 
     def _distinct(self, nodes: Array) -> Array:
-        """Those that rounding will not merge with a node or put on a limit."""
-        resolution = 16 * EPSILON * (1 + np.abs(self.measure.origin / self.measure.scale))
-        nodes = np.clip(nodes, self.measure.low + resolution, self.measure.high - resolution)
-        return nodes[(np.abs(nodes[:, None] - self.values.nodes) > resolution).any(axis=2).all(axis=1)]
+        return nodes[(np.abs(nodes[:, None] - self.values.nodes) > self.resolution).any(axis=2).all(axis=1)]
 
 
 class Cutting(Bayes):
-    """An interval is cut where the integrand changes character, and each piece has its own kernel and amplitude."""
+    """One axis is cut where the integrand changes character, and each piece has its own kernel and amplitude."""
 
     def _rearrange(self) -> None:
-        x = self.values.nodes[:, 0]
-        while min(self.budget // 2, SURVEY) <= len(x) < self.budget:
+        levels = self.measure.cdf(self.values.nodes)[:, 0]
+        while min(self.budget // 2, SURVEY) <= len(levels) < self.budget:
             piece = self._neediest()
-            process = piece.region.process
-            resolved = process is not None and process.kernel.name == "se" and piece.estimate.std < 1e-4
-            if resolved or (place := piece.region.change_point()) is None:
+            if (place := self._where_to_cut(piece.region, piece.estimate)) is None:
                 return
-            node = x[np.abs(x - piece.outward(np.array(place))).argmin()]
-            halves = [Piece(self.new_region(), piece.low, node), Piece(self.new_region(), node, piece.high)]
+            level = levels[np.abs(self.values.nodes - piece.outward(place)).argmin()]
+            if not piece.low < level < piece.high:
+                return
+            ends = (piece.low, level), (level, piece.high)
+            halves = [Piece(self.new_region(Measure([Interval()])), *each, cut_from=self.measure) for each in ends]
             for half in halves:
                 half.update(self.values)
             self.pieces = [other for other in self.pieces if other is not piece] + halves
+
+    @staticmethod
+    def _where_to_cut(region: Region, estimate: Estimate) -> Array | None:
+        nodes, kernel = region.values.nodes, region.process.kernel.name if region.process else None
+        if not region.measure.is_interval:  # seen through its distribution function, a smooth tail turns singular
+            return region.change_point() if kernel in ("ou", "matern32") else None
+        if len(nodes) > LARGEST_PIECE:
+            return np.median(nodes, keepdims=True)
+        return region.change_point() if kernel != "se" or estimate.std > 1e-4 else None
 
 
 class Turning(Bayes):
@@ -147,7 +167,7 @@ class Turning(Bayes):
             return
         if (axes := principal_axes(self.measure, self.values)) is None:
             return
-        self._tried_at, rival = len(self.values), Piece(self.new_region(), axes=axes)
+        self._tried_at, rival = len(self.values), Piece(self.new_region(self.measure), axes=axes)
         rival.update(self.values)
         turned = rival.region.process
         if turned and turned.log_evidence > process.log_evidence + CLEAR_GAIN * self.measure.dimension:

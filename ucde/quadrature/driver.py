@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from ucde.quadrature.wsabi import Wsabi
 from ucde.report import Observer, Report, Step
 from ucde.settings.integrate import IntegrateSettings
 
+FEWEST_TO_STOP = 16  # evaluations
+
 
 def run(
     evaluations: Evaluations,
@@ -30,12 +33,12 @@ def run(
     """Adds to `evaluations`, which the caller still has if this raises."""
     began, report = time.perf_counter(), Report()
     rule = _rule(evaluations, settings, proposal)
-    history: list[Estimate] = []
+    history: list[tuple[int, Estimate]] = []
     checks: list[tuple[float, int]] = []
-    grown = len(evaluations) >= 2 or _extend(evaluations, rule, settings)
+    grown = len(evaluations) > 0 or _extend(evaluations, rule, settings)
     while grown:
-        history.append(_update(evaluations, rule, settings))
-        mean, std = in_plain_numbers(history[-1])
+        history.append((len(evaluations), _update(evaluations, rule, settings)))
+        mean, std = in_plain_numbers(history[-1][1])
         values = {"evaluations": float(len(evaluations)), "mean": mean, "std": std}
         for key, value in values.items():
             report.curves.setdefault(f"integral/{key}", []).append(value)
@@ -46,7 +49,7 @@ def run(
         if observer is not None:
             observer(Step("integral", len(history) - 1, values))
         grown = not _settled(history, settings) and _extend(evaluations, rule, settings)
-    result = IntegralResult(history[-1], evaluations, rule, report)
+    result = IntegralResult(history, evaluations, rule, report)
     _summarise(result, settings, checks)
     report.metrics["time/solve"] = time.perf_counter() - began
     return result
@@ -59,12 +62,17 @@ def _rule(evaluations: Evaluations, settings: IntegrateSettings, proposal: Measu
         if len(evaluations) and not np.allclose(sampler.draw(len(evaluations)), evaluations.values().nodes, atol=1e-6):
             raise InputError("resume: Monte Carlo continues only its own draws; use the first run's seed and proposal")
         return sampler
-    parts = measure, kernels_named(settings.kernel, settings.degree), settings.length_scale, rng
+    prior: dict[str, Any] = {
+        "kernels": kernels_named(settings.kernel, settings.degree),
+        "length": settings.length_scale,
+    }
     free = settings.kernel == "auto" and settings.length_scale is None  # a prior that the user states is kept
     if settings.rule == "wsabi":
         layout = Turning if free and measure.dimension > 1 and not measure.bounded.any() else Bayes
-        return layout(partial(Wsabi, *parts, settings.form == "moment_matched"), settings.budget)
-    return (Cutting if free and measure.is_interval else Bayes)(partial(Region, *parts), settings.budget)
+        matched = settings.form == "moment_matched"
+        return layout(partial(Wsabi, **prior, rng=rng, matched=matched), measure, settings.budget)
+    layout = Cutting if free and measure.dimension == 1 else Bayes
+    return layout(partial(Region, **prior, rng=rng), measure, settings.budget)
 
 
 def _extend(evaluations: Evaluations, rule: Rule, settings: IntegrateSettings) -> bool:
@@ -92,12 +100,14 @@ def _within_tolerance(estimate: Estimate, settings: IntegrateSettings) -> bool:
     return relative or in_plain_numbers(estimate)[1] <= (settings.absolute_tolerance or 0)
 
 
-def _settled(history: list[Estimate], settings: IntegrateSettings) -> bool:
-    """Stopping at the first small deviation would favour lucky fits, so the last estimate must have foreseen this one."""
-    if len(history) < 2 or not _within_tolerance(history[-1], settings):
+def _settled(history: list[tuple[int, Estimate]], settings: IntegrateSettings) -> bool:
+    """Stopping at the first small deviation would favour lucky fits, so the estimate before must bear it out."""
+    if len(history) < 2:
         return False
-    mean, std = history[-2].in_unit(history[-1].log_unit)
-    return bool(abs(mean - history[-1].mean) <= 2 * std < np.inf)
+    (_, before), (count, latest) = history[-2:]
+    mean, std = before.in_unit(latest.log_unit)
+    foreseen = abs(mean - latest.mean) <= 2 * std < np.inf
+    return foreseen and count >= FEWEST_TO_STOP and _within_tolerance(latest, settings)
 
 
 def _summarise(result: IntegralResult, settings: IntegrateSettings, checks: list[tuple[float, int]]) -> None:

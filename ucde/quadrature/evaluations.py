@@ -1,16 +1,20 @@
 """The integrand's values so far. They are costly, so none is asked for twice and none is lost."""
 
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ucde.errors import InputError, SolveError
+from ucde.problems.integral import Integral
 from ucde.quadrature.measure import Array, Measure
 from ucde.quadrature.rule import Values
 
 if TYPE_CHECKING:
     import pandas as pd
+
+LOG_ZERO = -1e300  # stands for minus infinity in tables, which spreadsheets and CSV readers would not keep
 
 
 class Evaluations:
@@ -29,17 +33,23 @@ class Evaluations:
         self.column = "log_integrand" if logarithmic else "integrand"
         self.points, self.raw = np.empty((0, len(names))), np.empty(0)
 
+    @classmethod
+    def of(cls, integral: Integral) -> "Evaluations":
+        return cls(integral, list(integral.domain), Measure.of(integral.domain), integral.logarithmic, vectorised=True)
+
     def __len__(self) -> int:
         return len(self.raw)
 
     def values(self) -> Values:
         x = np.clip(self.measure.to_standard(self.points), self.measure.low, self.measure.high)
-        return Values(x, self.raw, self.logarithmic)
+        raw = np.where(self.raw <= LOG_ZERO, -np.inf, self.raw) if self.logarithmic else self.raw
+        return Values(x, raw, self.logarithmic)
 
     def table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(np.column_stack([self.points, self.raw]), columns=[*self.names, self.column])
+        finite = np.maximum(self.raw, LOG_ZERO) if self.logarithmic else self.raw
+        return pd.DataFrame(np.column_stack([self.points, finite]), columns=[*self.names, self.column])
 
     def unseen(self, points: Array) -> Array:
         """Without repeats, of each other or of the points already evaluated."""
@@ -68,9 +78,8 @@ class Evaluations:
     def restore(self, table: "pd.DataFrame") -> None:
         """Take over the evaluations of an earlier run."""
         wanted = [*self.names, self.column]
-        table = table.rename(columns=lambda name: str(name).strip())
         if missing := [name for name in wanted if name not in table]:
-            raise InputError(f"resume: no column {missing[0]!r}; expected comma-separated columns {', '.join(wanted)}")
+            raise InputError(f"resume: no column {missing[0]!r}; expected {', '.join(wanted)}")
         try:
             rows = table[wanted].dropna(how="all").drop_duplicates().to_numpy(float)
         except (TypeError, ValueError) as error:
@@ -97,9 +106,7 @@ class Evaluations:
         except Exception as error:
             cause = f"the integrand raised {type(error).__name__} at {self.place(point)} ({error})"
             raise SolveError(f"{cause}; mend it, then continue with resume=error.partial") from error
-        try:
-            return float(value.item() if hasattr(value, "item") else value)
-        except (TypeError, ValueError, OverflowError, RuntimeError):
-            raise SolveError(
-                f"the integrand returned {value!r:.60} at {self.place(point)}; return one real number"
-            ) from None
+        number = np.asarray(value.tolist() if hasattr(value, "tolist") else value, dtype=object)  # arrays, tensors
+        if number.size != 1 or not isinstance(number.item(), Real):
+            raise SolveError(f"the integrand returned {value!r:.60} at {self.place(point)}; return one real number")
+        return float(number.item())

@@ -89,8 +89,10 @@ class Fitter:
         self._lengths: dict[int, Array] = {}
         self._leader = len(kernels) - 1
 
-    def fit(self, sample: Sample, surprised: bool = False) -> list[Mode]:
+    def fit(self, sample: Sample, surprised: bool = False, roughest: bool = False) -> list[Mode]:
         """The kernels that the data leave in play, best first. `surprised` distrusts the last fit."""
+        if roughest:
+            return [self._mode(sample, 0, afresh=True)]
         afresh = surprised or not self._lengths or len(sample.nodes) <= FEW_NODES
         modes: dict[int, Mode] = {}
         waiting = set(range(len(self.kernels))) if afresh else {self._leader}
@@ -108,7 +110,7 @@ class Fitter:
             return Mode(process, np.empty((0, 0)), process.log_evidence)
         prior = LengthPrior(sample.measure)
         starts = [np.log(self._lengths[index])] if index in self._lengths else []
-        if afresh:
+        if afresh or not starts:
             spacing = np.log(0.5 * sample.measure.span) - np.log(count) / dimension
             starts += [spacing, (spacing + prior.centre) / 2 + 0.5] if starts else [spacing, prior.centre, spacing + 1]
         start = max((_with_log_lengths(sample, kernel, each) for each in starts), key=prior.log_posterior)

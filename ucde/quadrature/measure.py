@@ -10,6 +10,8 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
+from ucde.problems.integral import Domain
+
 Array = np.ndarray
 
 
@@ -72,6 +74,11 @@ class Measure:
         self.low, self.high = np.array([axis.limits for axis in self.axes]).T
         self.bounded = np.array([isinstance(axis, Interval) for axis in self.axes])
         self.is_interval = self.dimension == 1 and bool(self.bounded[0])
+
+    @classmethod
+    def of(cls, domain: Domain) -> "Measure":
+        kinds: dict[str, type[Axis]] = {"uniform": Interval, "normal": Normal}
+        return cls([kinds[axis.family](axis.location, axis.scale) for axis in domain.values()])
 
     def from_standard(self, x: Array) -> Array:
         return self.origin + self.scale * x

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ucde.quadrature.measure import Array, Measure
-from ucde.quadrature.rule import FEW_CARRIERS, FLAT, HIDDEN_PEAK, Estimate, Values, effective_count
+from ucde.quadrature.rule import FLAT, HIDDEN_PEAK, Estimate, Values, effective_count
 
 DEFENSIVE = 0.2  # the share of draws from the measure itself, which keeps every weight under 5
 
@@ -38,12 +38,11 @@ class MonteCarlo:
         terms, log_unit = values.scaled()
         terms = terms * self._weights(values.nodes)
         size = np.abs(terms).max() or 1.0
-        terms = terms / size
-        estimate = Estimate(terms.mean(), terms.std(ddof=1) / np.sqrt(len(terms)), log_unit + np.log(size))
-        if values.flat:
-            return estimate.doubted(FLAT)
-        carriers = effective_count(np.abs(terms - np.median(terms)))
-        return estimate.doubted(HIDDEN_PEAK) if carriers < FEW_CARRIERS else estimate
+        terms, log_unit = terms / size, log_unit + float(np.log(size))
+        mean = float(terms.mean())
+        if values.flat or effective_count(np.abs(terms - np.median(terms))) < 2:
+            return Estimate(mean, np.inf, log_unit, FLAT if values.flat else HIDDEN_PEAK)
+        return Estimate(mean, float(terms.std(ddof=1) / np.sqrt(len(terms))), log_unit)
 
     def curve(self, x: Array) -> None:
         return None

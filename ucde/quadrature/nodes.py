@@ -25,11 +25,12 @@ def first_nodes(measure: Measure, budget: int, rng: np.random.Generator) -> Arra
 
 
 def candidates(measure: Measure, nodes: Array, rng: np.random.Generator, wanted: int) -> Array:
-    """On one axis the eighths of each gap. On more, random points, half of them pushed outwards."""
+    """On one axis the eighths of each gap, or its middle if gaps are many. On more, random points, half far out."""
     if measure.dimension == 1:
         low, high = max(measure.low[0], min(nodes.min(), 0) - 2), min(measure.high[0], max(nodes.max(), 0) + 2)
         edges = np.unique(np.append(nodes, [low, high]))
-        return measure.inside(np.unique(edges[:-1, None] + np.diff(edges)[:, None] * EIGHTHS)[:, None])
+        shares = EIGHTHS if len(nodes) <= 200 else 0.5
+        return measure.inside(np.unique(edges[:-1, None] + np.diff(edges)[:, None] * shares)[:, None])
     levels = rng.random((2, 300 + 2 * wanted, measure.dimension))
     outward = np.where(measure.bounded, np.sin(np.pi / 2 * levels[1]) ** 2, 2 * measure.quantile(levels[1]))
     return measure.inside(np.vstack([measure.quantile(levels[0]), outward]))

@@ -1,4 +1,4 @@
-"""Mass that a stationary process cannot foresee: a peak seen only from its flank, or a singular end."""
+"""Mass that a stationary process cannot foresee: a peak seen only from its flank, a step, or a singular end."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -10,6 +10,7 @@ from ucde.quadrature.process import Sample
 from ucde.quadrature.rule import Values, effective_count
 
 LEAST_RISE = 0.7  # in the logarithm: a summit lower than twice the best node is no surprise
+STEP = 10  # times the slope beside it
 FLANK = 1.5  # the fall in the logarithm at which a node shows a peak's width
 
 
@@ -32,9 +33,9 @@ def carriers(measure: Measure, values: Values) -> float:
 
 
 def peak_nodes(measure: Measure, values: Values, rng: np.random.Generator) -> tuple[Array, bool]:
-    """Nodes for a peak: its summit if that is likely far above them all (True), else its flanks.
+    """Nodes for a peak: its summit if that is likely far above every node (True), or else its flanks.
 
-    A peak's logarithm is informative long after the peak itself has vanished, so a process on the logarithm leads there.
+    A peak's logarithm still slopes where the peak itself has vanished, so a process on the logarithm leads there.
     """
     dimension, nothing = measure.dimension, (values.nodes[:0], False)
     logs = log_heights(values) + measure.log_density(values.nodes)
@@ -101,6 +102,16 @@ def principal_axes(measure: Measure, values: Values) -> Array | None:
     curvature = np.zeros((dimension, dimension))
     curvature[rows, columns] = np.linalg.lstsq(design, logs[order] - logs[order[0]])[0][: len(rows)]
     return np.linalg.eigh(curvature + curvature.T)[1]
+
+
+def has_step(x: Array, values: Array) -> bool:
+    """Whether one gap between nodes on a line is far steeper than the two gaps on either side of it."""
+    order = np.argsort(x)
+    x, slopes = x[order], np.abs(np.diff(values[order]) / np.diff(x[order]))
+    beyond = np.where([x[0] == 0, x[-1] == 1], 0, np.inf)  # an outermost gap is judged only where it ends at a cut
+    padded = np.r_[0, beyond[0], slopes, beyond[1], 0]
+    beside = np.max([padded[:-4], padded[1:-3], padded[3:-1], padded[4:]], axis=0)
+    return bool(((slopes > STEP * beside) & (slopes * np.diff(x) > 1e-3 * np.ptp(values))).any())
 
 
 def singular_mass(distances: Array, values: Array) -> float:

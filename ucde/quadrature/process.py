@@ -177,7 +177,8 @@ class Prediction:
 def mismatch(process: Process, x: Array, values: Array) -> float:
     """r = (f - μ)ᵀ K⁻¹ (f - μ) - N for new values, with μ and K from the posterior that has not seen them.
 
-    Under a fitting prior it has mean 0 and variance 2N. It nears -N if the prior is too rough, and is large if too smooth.
+    Under a fitting prior it has mean 0 and variance 2N. It nears -N under one too rough, and soars under one too
+    smooth.
     """
     prediction = process.at(x)
     offsets, total = values - prediction.mean, 0.0
@@ -185,4 +186,4 @@ def mismatch(process: Process, x: Array, values: Array) -> float:
         surprise = offsets[index] / prediction.deviation(index)
         offsets = offsets - surprise * prediction.observe(index)
         total += surprise**2
-    return total / process.scale - len(x)
+    return float(total / process.scale - len(x))

@@ -11,9 +11,10 @@ from ucde.quadrature.fitting import Fitter, average
 from ucde.quadrature.kernels import LADDER, Kernel
 from ucde.quadrature.measure import Array, Measure
 from ucde.quadrature.process import Process, Sample, mismatch
-from ucde.quadrature.rule import FEW_CARRIERS, FLAT, HIDDEN_PEAK, TOO_FEW, Estimate, Values
+from ucde.quadrature.rule import FLAT, HIDDEN_PEAK, TOO_FEW, Estimate, Values
 
 SINGULAR = "the integrand grows towards an end so fast that the integral may diverge"
+FEW_CARRIERS = 3  # nodes
 SMALLEST_PIECE = 7  # nodes
 
 
@@ -43,7 +44,9 @@ class Region:
             self.process = None
             return Estimate(float(scaled[0]), np.inf, log_unit, FLAT)
         surprised = self.mismatch is not None and self.mismatch[0] > 20 * self.mismatch[1]
-        modes = self.fitter.fit(self._sample(scaled), surprised)
+        # Beside a step, a level stretch lends a smooth kernel more evidence than the step takes from it.
+        stepped = self.measure.dimension == 1 and peaks.has_step(values.nodes[:, 0], scaled)
+        modes = self.fitter.fit(self._sample(scaled), surprised, roughest=stepped)
         self.process = modes[0].process
         self.inflation = inflation(self.process)
         mean, variance = average(modes, self._moments, self.rng)
@@ -65,8 +68,8 @@ class Region:
         prediction = self.process.at(x)
         return self._unwarped(prediction.mean, prediction.variance * student_scale(self.process) * self.inflation)
 
-    def change_point(self) -> float | None:
-        """The node of an interval on whose two sides the surprises differ most in size, if they clearly differ."""
+    def change_point(self) -> Array | None:
+        """The node of a single axis on whose two sides the surprises differ most in size, if they clearly differ."""
         count = len(self.values)
         if self.process is None or count < 2 * SMALLEST_PIECE:
             return None
@@ -76,7 +79,7 @@ class Region:
         cuts = np.arange(SMALLEST_PIECE - 1, count - SMALLEST_PIECE + 1)
         left, right = np.cumsum(surprises)[cuts], np.cumsum(surprises[::-1])[::-1][cuts]
         gains = -((cuts + 1) * np.log(left / (cuts + 1)) + (count - cuts) * np.log(right / (count - cuts))) / 2
-        return float(self.values.nodes[order[cuts[gains.argmax()]], 0]) if gains.max() > 6 else None
+        return self.values.nodes[order[[cuts[gains.argmax()]]]] if gains.max() > 6 else None
 
     def _mismatch(self, new: Values) -> tuple[float, int] | None:
         if self.process is None:

@@ -1,6 +1,6 @@
 """An integral's posterior."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,13 +24,17 @@ def in_plain_numbers(estimate: Estimate) -> tuple[float, float]:
 
 @dataclass(frozen=True, repr=False)
 class IntegralResult:
-    estimate: Estimate
+    history: list[tuple[int, Estimate]]  # after each batch, with the number of evaluations by then
     evaluations: Evaluations
     rule: Rule
-    report: Report = field(default_factory=Report)
+    report: Report
 
     def __repr__(self) -> str:
         return f"IntegralResult({self.mean:.12g} ± {self.std:.2g}, {len(self.evaluations)} evaluations)"
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.history[-1][1]
 
     @property
     def mean(self) -> float:
@@ -71,5 +75,6 @@ class IntegralResult:
         curve = self.rule.curve(measure.to_standard(np.reshape(points, (-1, measure.dimension))))
         if curve is None:
             raise InputError("Monte Carlo has no posterior on the integrand; use rule=bq or rule=wsabi")
-        unit = np.exp(self.evaluations.values().scaled()[1] - log_unit)
-        return unit * curve[0], unit * curve[1] if not self.evaluations.values().flat else curve[1] + np.inf
+        values = self.evaluations.values()
+        unit = np.exp(values.scaled()[1] - log_unit)
+        return unit * curve[0], np.full_like(curve[1], np.inf) if values.flat else unit * curve[1]

@@ -55,7 +55,6 @@ class Estimate:
         return replace(self, std=np.inf, doubt=doubt)
 
 
-FEW_CARRIERS = 3  # nodes
 FLAT = "the integrand was flat at every node, so nothing bounds it between them"
 TOO_FEW = "there are too few evaluations to judge the integrand's amplitude"
 HIDDEN_PEAK = "one or two nodes carry the whole integral, so its peak is not resolved"

@@ -11,7 +11,8 @@ from ucde.quadrature.measure import Array, Axis, Measure
 from ucde.quadrature.process import EPSILON, Process, Sample
 from ucde.quadrature.region import Region
 
-NUGGET = 5e-11  # for each node and axis: the moments are quadratic in K⁻¹f, so they need a better conditioned K than plain quadrature
+# The moments are quadratic in K⁻¹f, so they need a better conditioned K than plain quadrature does.
+NUGGET = 5e-11  # for each node and axis
 PANELS = 40
 ABSCISSAE, WEIGHTS = np.polynomial.legendre.leggauss(6)
 
