@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.neural.jets import pull_back
+from ucde.neural.jets import tanh_pullback
 from ucde.neural.network import Layer, Tape, affine
 from ucde.neural.stencil import Tap
 from ucde.uncertainty.regression import Regression
@@ -68,7 +68,7 @@ class Misfit:
                     flipped = self._through(jet * before, seeds * after, change, *self._by_changes[index])
                     inner = inner.addcmul_(flipped, before) if index else inner
                 if index:
-                    seeds = pull_back(inner, [slope[0][:, None], *slope[1:]], tap.streams)
+                    seeds = tanh_pullback(inner, [slope[0][:, None], *slope[1:]], tap.streams)
         return self.gradients
 
     @staticmethod
