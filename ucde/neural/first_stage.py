@@ -14,6 +14,7 @@ from ucde.neural.focus import Focus
 from ucde.neural.marching import march
 from ucde.neural.refinement import refine
 from ucde.neural.solution import Solution
+from ucde.neural.two_point import solve_two_point
 from ucde.neural.window import whole_domain
 from ucde.posterior import State
 from ucde.problems.problem import Problem
@@ -21,7 +22,7 @@ from ucde.settings.train import FirstStageSettings
 
 MAX_UNKNOWNS = 200
 TOLERANCE, BUNDLE_TOLERANCE = 1e-6, 1e-4
-BUDGET, FIRST_ORDER_BUDGET, LONG_BUDGET = 40.0, 10.0, 240.0
+BUDGET, FIRST_ORDER_BUDGET, PDE_BUDGET, LONG_BUDGET = 40.0, 10.0, 55.0, 320.0
 USELESS_ERROR = 0.1  # beyond it the linearisation behind the estimate cannot be trusted either
 
 
@@ -44,7 +45,7 @@ def default_budget(problem: Problem, settings: FirstStageSettings) -> float:
     if settings.optimizer.name != "gauss_newton":
         return FIRST_ORDER_BUDGET
     # Whoever asks a PDE for a tolerance is ready to wait for it.
-    return LONG_BUDGET if settings.tolerance and not problem.is_ode else BUDGET
+    return BUDGET if problem.is_ode else LONG_BUDGET if settings.tolerance else PDE_BUDGET
 
 
 def train_first_stage(
@@ -60,7 +61,8 @@ def train_first_stage(
     whole = whole_domain(plan_enforcement(problem, settings.transform.name), focus)
     # Windows adapt by missing their target, which a first-order optimiser always does.
     marches = problem.start is not None and settings.optimizer.name == "gauss_newton"
-    solution, estimate = yield from (march if marches else refine)(context, whole)
+    is_two_point = len(problem.inputs) == 1 and settings.optimizer.name == "gauss_newton"
+    solution, estimate = yield from (march if marches else solve_two_point if is_two_point else refine)(context, whole)
     if not estimate.relative <= max(USELESS_ERROR, 3 * tolerance):
         if effort.left <= 0 and marches:
             cause = "the budget ran out; raise `budget`, or use `ucde solve`"

@@ -23,6 +23,7 @@ class Rows:
     arguments: list[Tensor]
     factors: Tensor
     initial: np.ndarray  # the scaled residuals at the window's own weights
+    activity: np.ndarray  # at each point, how large the terms are that must cancel there
 
     @classmethod
     def at(
@@ -44,7 +45,10 @@ class Rows:
             magnitudes = np.where(magnitudes > 0, magnitudes, np.where(probed > 0, probed, 1.0))
         arguments = [torch.as_tensor(np.array(value), device=device) for value in coordinates(window.problem, points)]
         factors = np.sqrt(shares) / magnitudes
-        return cls(relations, stencil, arguments, torch.as_tensor(factors, device=device), residuals * factors)
+        activity = np.nan_to_num(np.abs(slopes * terms[relations.columns] * factors[relations.rows])).sum(axis=0)
+        return cls(
+            relations, stencil, arguments, torch.as_tensor(factors, device=device), residuals * factors, activity
+        )
 
 
 class Objective:
@@ -54,7 +58,7 @@ class Objective:
         self.network, self.groups = network, groups
         self.count = sum(group.factors.numel() for group in groups)
         taps = [tap for group in groups for tap in group.stencil.taps]
-        values = sum(tap.inputs[..., 0].numel() for tap in taps) * sum(network.sizes[1:])
+        values = sum(group.stencil.jet_points for group in groups) * sum(network.sizes[1:])
         self.cost = 4e-5 * len(taps) * len(network.counts) + 3 * values / VALUES_PER_SECOND  # of one evaluation
         self.initial = float(np.sqrt(sum(np.square(group.initial).sum() for group in groups)))  # the residuals' norm
         device = groups[0].factors.device

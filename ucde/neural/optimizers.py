@@ -84,11 +84,17 @@ def _divide(triangle: Tensor, vector: Tensor, upper: bool) -> Tensor:
 
 def _levenberg_marquardt(objective: Objective, weights: Tensor, effort: Effort, damping: Damping) -> Descent:
     """With geodesic acceleration: what the linear model missed at the trial point is solved for once more."""
+    hidden = len(weights) - objective.network.counts[-1]
+    held = 0 if damping.hidden_mobility else hidden
     mobility = torch.ones_like(weights)
-    mobility[: -objective.network.counts[-1]] = damping.hidden_mobility
+    mobility[:hidden] = damping.hidden_mobility
+
+    def moved(step: Tensor) -> Tensor:
+        return torch.addcmul(weights, mobility, torch.nn.functional.pad(step, (held, 0)))
+
     while True:
         residuals, jacobian = objective.linearise(weights)
-        jacobian *= mobility
+        jacobian = jacobian[:, held:] if damping.hidden_mobility in (0, 1) else jacobian.mul_(mobility)
         effort.spend(3 * objective.cost, values=4 * jacobian.numel())
         system, loss = _DampedSystem(jacobian, effort), float(residuals @ residuals)
         if not (0 < loss < math.inf and 0 < system.curvature < math.inf):
@@ -97,9 +103,9 @@ def _levenberg_marquardt(objective: Objective, weights: Tensor, effort: Effort, 
             if solve := system.solver(damping.value):
                 step = solve(residuals)
                 predicted = torch.addmv(residuals, jacobian, step)
-                reached = objective.residuals(weights + mobility * step)
+                reached = objective.residuals(moved(step))
                 bent = step + solve(reached - predicted)
-                corrected = objective.residuals(weights + mobility * bent)
+                corrected = objective.residuals(moved(bent))
                 effort.spend(2 * objective.cost, values=jacobian.numel())
                 losses = torch.stack([predicted, reached, corrected]).square().sum(dim=1).nan_to_num(math.inf)
                 hoped, plain, accelerated = losses.tolist()
@@ -112,7 +118,7 @@ def _levenberg_marquardt(objective: Objective, weights: Tensor, effort: Effort, 
         gain = (loss - best) / max(loss - hoped, 1e-300)
         factor = damping.relief if gain > 0.9 else 0.33 if gain > 0.6 else 1.0 if gain > 0.25 else 2.0
         damping.value = max(damping.value * factor, damping.floor)
-        weights = weights + mobility * (bent if accelerated < plain else step)
+        weights = moved(bent if accelerated < plain else step)
         yield weights, best
 
 

@@ -30,6 +30,11 @@ class Stencil:
     offset: Tensor  # (terms, points): what a network of zeros gives
     taps: tuple[Tap, ...]
 
+    @property
+    def jet_points(self) -> int:
+        """How many vectors pass through the network in one evaluation."""
+        return sum(tap.inputs[..., 0].numel() for tap in self.taps)
+
     def linear_part(self, jet_at: Callable[[Tap], Tensor]) -> Tensor:
         """Terms (..., terms, points) less their offset, from jets (..., streams, points, outputs)."""
         total = None
