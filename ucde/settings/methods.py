@@ -79,10 +79,12 @@ class Ensemble(Settings):
 
 class Hmc(Bayesian):
     name: Literal["hmc"] = "hmc"
+    noise: Share = 0.01
+    prior_std: Share = 0.01  # under a wider prior the posterior is a curved sheet that takes far longer to explore
     chains: int = Field(2, ge=2, le=64)
     warmup: Steps = 60
     draws: Draws = 128  # of each chain
-    leapfrog_steps: int = Field(12, ge=1, le=10_000)
+    tree_depth: int = Field(4, ge=1, le=12)  # a transition takes up to 2^tree_depth gradients
 
 
 Method = Annotated[Residual | Nlm | Bbb | Flipout | Der | Laplace | Ensemble | Hmc, Field(discriminator="name")]

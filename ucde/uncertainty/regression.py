@@ -26,6 +26,11 @@ def second_stream(seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, 2])
 
 
+def default_points(network: Network) -> int:
+    """At least one value for each weight."""
+    return max(MIN_POINTS, network.size // network.sizes[-1])
+
+
 def network_part(stencil: Stencil, network: Network, weights: Tensor) -> Tensor:
     """What networks with these weights (..., size) add to the stencil's terms, as (..., terms, points)."""
     layers = network.layers(weights)
@@ -75,7 +80,7 @@ def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator)
     """Usually one. A window whose conditions read the network in another way than the rest has its own."""
     windows = first.solution.windows
     network = windows[0].network
-    count = settings.points or max(MIN_POINTS, network.size // network.sizes[-1])
+    count = settings.points or default_points(network)
     alike: dict[tuple, dict[int, Stencil]] = defaultdict(dict)
     for index, window in enumerate(windows):
         stencil = _observed(first, window, box_points(window, count, rng), settings)

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.marginals import Array
+from ucde.marginals import Array, Samples
 from ucde.uncertainty.joins import joined_draws
 from ucde.uncertainty.regression import network_part
 from ucde.uncertainty.second_stage import SecondStage
@@ -35,3 +37,22 @@ class SampledPosterior(SecondStage):
                 return (parts - network_part(stencil, network, window.weights)).mT.cpu().numpy()
 
         return joined_draws(self.solution, points, count, departure)
+
+
+@dataclass(eq=False)
+class ChainPosterior(SampledPosterior):
+    """The states of Markov chains. It lives apart from the sampler, so that loading a run does not import that."""
+
+    kind = "chain"
+
+    states: list[Tensor]  # (states, weights)
+
+    def sample_weights(self, window: int, count: int, seed: int) -> Tensor:
+        states = self.states[window]
+        return states[np.resize(np.random.default_rng([seed, 3, window]).permutation(len(states)), count).tolist()]
+
+    def every_function(self, points: Array) -> Array:
+        return self.functions(points, len(self.states[0]), self.states.__getitem__)
+
+    def marginals(self, points: Array) -> Samples:
+        return Samples(self.every_function(points))

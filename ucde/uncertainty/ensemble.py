@@ -1,0 +1,73 @@
+"""The spread of first stages trained from different random starts."""
+
+from typing import Self
+
+import numpy as np
+
+from ucde.errors import SolveError
+from ucde.marginals import Array, Normal
+from ucde.neural.context import Training
+from ucde.neural.first_stage import FirstStage, train_first_stage
+from ucde.neural.solution import Solution
+from ucde.posterior import Posterior, State
+from ucde.problems.problem import Problem
+from ucde.settings.methods import Ensemble
+from ucde.settings.train import TrainSettings
+from ucde.uncertainty.joins import norm
+from ucde.uncertainty.regression import second_stream
+
+
+class EnsemblePosterior(Posterior):
+    """The Gaussian process with the members' mean and covariance: so few members have no tails of their own."""
+
+    kind = "ensemble"
+
+    def __init__(self, members: list[Solution]) -> None:
+        self.members, self.problem = members, members[0].problem
+
+    def first_stage(self, points: Array) -> Array:
+        return self.members[0].values(points)
+
+    def _moments(self, points: Array) -> tuple[Array, Array]:
+        """The mean, and a factor of the covariance. Members that agree give exactly their value and no spread."""
+        values = np.stack([member.values(points) for member in self.members])
+        offsets = values - values[0]
+        centre = offsets.mean(axis=0)
+        return values[0] + centre, (offsets - centre) / np.sqrt(len(values) - 1)
+
+    def marginals(self, points: Array) -> Normal:
+        mean, factor = self._moments(points)
+        return Normal(mean, norm(factor))
+
+    def draws(self, points: Array, count: int, seed: int) -> Array:
+        mean, factor = self._moments(points)
+        return mean + np.tensordot(np.random.default_rng([seed, 3]).standard_normal((count, len(factor))), factor, 1)
+
+    def state(self) -> State:
+        return {"members": [member.state() for member in self.members]}
+
+    @classmethod
+    def from_state(cls, problem: Problem, state: State) -> Self:
+        return cls([Solution.from_state(problem, member) for member in state["members"]])
+
+
+def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+    """Each member adapts its own windows, points and width, so they have no common shape to train as a batch."""
+    method, members, failures = settings.method, [first.solution], list[SolveError]()
+    assert isinstance(method, Ensemble)
+    window = first.solution.windows[0]
+    for seed in second_stream(settings.seed).integers(2**63, size=method.members - 1).tolist():
+        own = settings.first_stage().model_copy(update={"seed": seed})
+        try:
+            member = yield from train_first_stage(window.problem, own, window.weights.device, window.focus)
+        except SolveError as failure:
+            failures.append(failure)
+        else:
+            members.append(member.solution)
+    if len(members) == 1:
+        raise SolveError(f"only one member of the ensemble could be trained: {failures[0]}")
+    posterior = EnsemblePosterior(members)
+    posterior.report.metrics["ensemble/members"] = len(members)
+    if failures:
+        posterior.report.warnings.append(f"{len(failures)} of the ensemble's members were left out: {failures[0]}")
+    return posterior
