@@ -18,7 +18,7 @@ from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from ucde.app import interrupts, tracking
+from ucde.app import interrupts, terminal, tracking
 from ucde.app.folders import LOCK, OUTPUTS, REPORT, SWEEP, Folder, Record, shown
 from ucde.app.launch import OPEN, Escape
 from ucde.app.request import OutputSettings, Request
@@ -103,6 +103,7 @@ def _running(folder: Folder, config: DictConfig) -> Iterator[None]:
             record.mlflow_run_id = earlier.mlflow_run_id
         folder.write(record)
         try:
+            terminal.say(f"{record.name}: {record.sweep['size']} jobs in {shown(folder.path)}", "bold")
             tracking.begin(folder, record, None)
             yield
             _conclude(folder, record)
