@@ -30,9 +30,9 @@ class Context:
 
     def with_network(self, window: Window, widths: list[int], centres: np.ndarray, slopes: np.ndarray) -> Window:
         """Give the window a network with these first-layer units, which computes what its old one did, if any."""
-        extra = len(window.ramps)
+        extra = len(window.ramps) + window.state_inputs
         centres = np.hstack([centres, np.zeros((len(centres), extra))])
-        slopes = np.hstack([slopes, self.rng.standard_normal((len(slopes), extra))])
+        slopes = np.hstack([slopes, self.rng.standard_normal((len(slopes), extra)) / np.sqrt(1 + window.state_inputs)])
         network = Network((centres.shape[1], *widths, len(window.scales)))
         weights = network.initial_weights(centres, slopes, self.rng).to(self.device)
         if window.network.sizes:
@@ -67,5 +67,5 @@ class Context:
         values = focus.values(problem, corners) if count else corners
         estimates = [estimate_error(solution, uncertain=row) for row in values]
         for estimate in estimates:
-            self.effort.spend(2e-3 * len(solution.windows) + (4e-6 if problem.is_ode else 4e-5) * estimate.error.size)
+            self.effort.spend(2e-3 * len(solution.windows) + (4e-6 if problem.is_ode else 1e-5 if len(problem.variables) == 2 else 5e-5) * estimate.error.size)
         return max(estimates, key=lambda estimate: estimate.relative)

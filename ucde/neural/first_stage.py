@@ -45,7 +45,7 @@ def default_budget(problem: Problem, settings: FirstStageSettings) -> float:
     if settings.optimizer.name != "gauss_newton":
         return FIRST_ORDER_BUDGET
     # Whoever asks a PDE for a tolerance is ready to wait for it.
-    return BUDGET if problem.is_ode else LONG_BUDGET if settings.tolerance else PDE_BUDGET
+    return BUDGET if problem.is_ode else LONG_BUDGET if settings.tolerance and not problem.priors else PDE_BUDGET
 
 
 def train_first_stage(

@@ -19,6 +19,15 @@ def placed(points: np.ndarray, place: Place | None) -> np.ndarray:
     return moved
 
 
+def distinct_rows(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows in order, and each row's place among them."""
+    order = np.lexsort(values.T)
+    is_new = np.r_[True, np.diff(values[order], axis=0).any(axis=1)]
+    index = np.empty(len(values), dtype=int)
+    index[order] = np.cumsum(is_new) - 1
+    return values[order[is_new]], index
+
+
 def towards_ends(unit: np.ndarray) -> np.ndarray:
     """Crowd points of [0, 1] near the ends, where a fit to evenly spaced points strays most."""
     return 0.15 * unit + 0.85 * np.sin(np.pi * unit / 2) ** 2

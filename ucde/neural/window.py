@@ -15,7 +15,7 @@ from ucde.neural.focus import Focus
 from ucde.neural.jets import Streams, streams_for
 from ucde.neural.network import Network
 from ucde.neural.relations import at_points
-from ucde.neural.sampling import placed
+from ucde.neural.sampling import distinct_rows, placed, unit_points
 from ucde.neural.stencil import Stencil, Tap
 from ucde.neural.transform import AxisTransform, axis_transform
 from ucde.problems.breaks import jumps
@@ -155,13 +155,31 @@ class Window:
         """Remembered, since each later window asks for it through all those between."""
         distinct, index = uncertain[:1], np.zeros(len(uncertain), dtype=int)
         if uncertain.shape[1]:
-            distinct, index = np.unique(uncertain, axis=0, return_inverse=True)
-        if (key := distinct.tobytes()) not in self._final_states:
-            if len(self._final_states) >= 8:
-                self._final_states.clear()
-            ends = np.hstack([np.full((len(distinct), 1), self.origin[0] + self.length[0]), distinct])
-            self._final_states[key] = self.evaluate(ends, self._carried_terms)
+            distinct, index = distinct_rows(uncertain)
+        key, waiting = distinct.tobytes(), []
+        window: Window | None = self
+        while window and key not in window._final_states:
+            waiting.append(window)
+            window = window.previous
+        for window in reversed(waiting):
+            if len(window._final_states) >= 16:
+                window._final_states.clear()
+            ends = np.hstack([np.full((len(distinct), 1), window.origin[0] + window.length[0]), distinct])
+            window._final_states[key] = window.evaluate(ends, window._carried_terms)
         return self._final_states[key][:, index]
+
+    @property
+    def state_inputs(self) -> int:
+        """A marching bundle also sees the state that it starts from, which may depend wildly on the parameters."""
+        return len(self._carried_terms) if self.problem.priors and self.problem.start is not None else 0
+
+    @cached_property
+    def _state_range(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.previous
+        unit = unit_points(64, len(self.problem.priors), np.random.default_rng(0))
+        states = self.previous.final_state(self.focus.values(self.problem, unit))
+        low, high = states.min(axis=1), states.max(axis=1)
+        return (low + high) / 2, np.maximum((high - low) / 2, 1e-2 * np.abs(low + high) + 1e-300)
 
     @cached_property
     def ramps(self) -> list[Place]:
@@ -175,10 +193,13 @@ class Window:
         """The jet of the network's inputs."""
         axes = len(self.origin)
         s = (points[:, :axes] - self.origin) / self.length
-        jet = np.zeros((len(streams.orders), len(points), points.shape[1] + len(self.ramps)))
+        jet = np.zeros((len(streams.orders), len(points), points.shape[1] + len(self.ramps) + self.state_inputs))
         jet[0, :, :axes] = 2 * s - 1
         if self.problem.priors:
             jet[0, :, axes : points.shape[1]] = self.focus.inputs(self.problem, points[:, axes:])
+        if self.state_inputs and self.previous:
+            middle, radius = self._state_range
+            jet[0, :, points.shape[1] :] = (self.previous.final_state(points[:, axes:]).T - middle) / radius
         for stream, orders in enumerate(streams.orders):
             if sum(orders) == 1:
                 jet[stream, :, orders.index(1)] = 2
