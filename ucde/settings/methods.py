@@ -80,7 +80,6 @@ class Ensemble(Settings):
 class Hmc(Bayesian):
     name: Literal["hmc"] = "hmc"
     noise: Share = 0.01
-    prior_std: Share = 0.01  # under a wider prior the posterior is a curved sheet that takes far longer to explore
     chains: int = Field(2, ge=2, le=64)
     warmup: Steps = 60
     draws: Draws = 128  # of each chain

@@ -9,6 +9,7 @@ import torch
 from pyro.infer import NUTS
 from pyro.ops.stats import effective_sample_size, split_gelman_rubin
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ucde.errors import InputError
 from ucde.neural.context import Training
@@ -18,7 +19,7 @@ from ucde.posterior import Posterior
 from ucde.settings.methods import Hmc
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.gaussian import linear_posterior
-from ucde.uncertainty.misfit import Misfit
+from ucde.uncertainty.last_layer import LastLayer
 from ucde.uncertainty.regression import Regression, regressions, second_stream
 from ucde.uncertainty.sampled import ChainPosterior
 from ucde.uncertainty.second_stage import in_order
@@ -29,36 +30,59 @@ MAX_VALUES = 2e8  # in the whitening matrices and the chains' states
 
 
 class Potential:
-    """-log posterior of z (windows, chains, weights), where w = start + F z and F Fᵀ is the linearised covariance.
+    """-log posterior of the hidden weights h, with the last layer v integrated out.
 
-    Windows and chains are independent, so the sampler moves them all as one state, at the cost of one batch.
+    All weights together lie on a thin, curved sheet that a sampler crawls along. But given h the model is linear, with
+    design A(h), so v ~ N(v̂, Σ) exactly, and what remains is smooth:
+
+        U(h) = ½ |A v̂ - y|² - log prior(h, v̂) - ½ log det Σ,    ∂U/∂A = (A v̂ - y) v̂ᵀ + A Σ.
+
+    The sampler moves z, where h = start + F z and F Fᵀ is h's covariance in the network linearised at the start.
+    Windows and chains are independent, so they are one state (windows, chains, weights) and cost one batch.
     """
 
-    def __init__(self, regression: Regression, settings: Hmc) -> None:
-        rows = range(len(regression.windows))
-        prior_mean, prior_std = regression.prior(settings)
-        self.factors = torch.stack([_whitening(regression, row, prior_std[row]) for row in rows])
-        self.start, self.prior_mean, self.prior_std = (t[:, None] for t in (regression.start, prior_mean, prior_std))
-        self.misfit = Misfit(regression.take([row for row in rows for _ in range(settings.chains)]))
+    def __init__(self, regression: Regression, layer: LastLayer, settings: Hmc) -> None:
+        rows, self.layer = range(len(regression.windows)), layer
+        self.hidden = regression.network.size - regression.network.counts[-1]
+        stds = regression.prior(settings)[1]
+        self.factors = torch.stack([_whitening(regression, row, stds[row], self.hidden) for row in rows])
+        self.regression = regression.take([row for row in rows for _ in range(settings.chains)])
+        self.prior_mean, self.prior_std = self.regression.prior(settings)
+        self.last_mean, self.last_std = layer.blocks(self.prior_mean)[..., None], layer.blocks(self.prior_std)
+        self.targets = layer.rows(self.regression.targets[..., None])
 
-    def weights(self, z: Tensor) -> Tensor:
-        return torch.baddbmm(self.start, z, self.factors.mT)
+    def _given(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """h, A, v̂ and a factor of Σ."""
+        weights = self.regression.start + pad((z @ self.factors.mT).flatten(0, 1), (0, self.layer.network.counts[-1]))
+        rows = self.layer.rows(self.layer.design(self.regression.stencil, weights))
+        with torch.no_grad():
+            shift, factor = linear_posterior(rows, self.targets - rows @ self.last_mean, self.last_std)
+        return weights[:, : self.hidden], rows, self.last_mean + shift, factor
 
     def __call__(self, state: dict[str, Tensor]) -> Tensor:
-        z = state["z"]
+        hidden, rows, best, factor = self._given(state["z"])
         with torch.no_grad():
-            weights = self.weights(z)
-            self.misfit.weights.copy_(weights.flatten(0, 1))
-            residuals, standard = self.misfit.residuals(), (weights - self.prior_mean) / self.prior_std
-            gradient = (self.misfit.backward(residuals)[0].view_as(z) + standard / self.prior_std) @ self.factors
-            value = (residuals.square().sum() + standard.square().sum()) / 2
-        return value + ((z - z.detach()) * gradient).sum()  # which hands that gradient to autograd
+            residuals, standard = rows @ best - self.targets, (best - self.last_mean)[..., 0] / self.last_std
+            volume = factor.diagonal(dim1=-2, dim2=-1).abs().log().sum()
+            value = (residuals.square().sum() + standard.square().sum()) / 2 - volume
+            by_rows = residuals * best.mT + rows @ factor @ factor.mT
+        prior = ((hidden - self.prior_mean[:, : self.hidden]) / self.prior_std[:, : self.hidden]).square().sum() / 2
+        return prior + value + ((rows - rows.detach()) * by_rows).sum()  # the last term is zero, with that gradient
+
+    @torch.no_grad()
+    def weights(self, z: Tensor, rng: np.random.Generator) -> Tensor:
+        """All of them, with the last layer drawn given the others."""
+        hidden, _, best, factor = self._given(z)
+        last = best + factor @ best.new_tensor(rng.standard_normal(best.shape))
+        return torch.cat([hidden, self.layer.flat(last[..., 0])], dim=-1).unflatten(0, z.shape[:2])
 
 
-def _whitening(regression: Regression, row: int, prior_std: Tensor) -> Tensor:
+def _whitening(regression: Regression, row: int, prior_std: Tensor, hidden: int) -> Tensor:
+    """The factor is upper triangular, so with the hidden weights last its corner is that of their marginal."""
     taps = tuple(replace(tap, inputs=tap.inputs[row], weights=tap.weights[row]) for tap in regression.stencil.taps)
     jacobian = replace(regression.stencil, taps=taps).jacobian(regression.network, regression.start[row]).flatten(0, 1)
-    return linear_posterior(jacobian, jacobian[:, :0], prior_std)[1]
+    factor = linear_posterior(jacobian.roll(-hidden, 1), jacobian[:, :0], prior_std.roll(-hidden))[1]
+    return factor[-hidden:, -hidden:]
 
 
 @contextmanager
@@ -71,11 +95,11 @@ def _own_randomness(device: torch.device, rng: np.random.Generator) -> Iterator[
         yield
 
 
-def sample(regression: Regression, settings: Hmc, rng: np.random.Generator) -> Training[Tensor]:
+def sample(regression: Regression, layer: LastLayer, settings: Hmc, rng: np.random.Generator) -> Training[Tensor]:
     """As (windows, chains, draws, weights)."""
-    potential, start = Potential(regression, settings), regression.start
+    potential, start = Potential(regression, layer, settings), regression.start
     kernel = NUTS(potential_fn=potential, step_size=0.1, adapt_mass_matrix=False, max_tree_depth=settings.tree_depth)
-    state = kernel.initial_params = {"z": start.new_zeros(len(start), settings.chains, start.shape[1])}
+    state = kernel.initial_params = {"z": start.new_zeros(len(start), settings.chains, potential.hidden)}
     with _own_randomness(start.device, rng):
         kernel.setup(settings.warmup)
     kept = []
@@ -83,7 +107,7 @@ def sample(regression: Regression, settings: Hmc, rng: np.random.Generator) -> T
         with _own_randomness(start.device, rng):
             state = kernel.sample(state)
         if transition >= settings.warmup:
-            kept.append(potential.weights(state["z"].detach()))
+            kept.append(potential.weights(state["z"], rng))
         yield {"step_size": float(kernel.step_size)}
     return torch.stack(kept, dim=2)
 
@@ -119,7 +143,7 @@ def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
             "lower method.draws or method.chains, or use method=laplace"
         )
     for regression in regressions(first, method, rng):
-        chains = yield from sample(regression, method, rng)
+        chains = yield from sample(regression, LastLayer.of(first.solution.windows[0]), method, rng)
         states.update(zip(regression.windows, chains.flatten(1, 2)))
     posterior = ChainPosterior(first.solution, in_order(states))
     _diagnose(posterior, method.chains, rng)

@@ -29,6 +29,10 @@ class LastLayer:
         by_output = weights[..., -self.network.counts[-1] :].unflatten(-1, (-1, self.network.sizes[-1])).mT
         return by_output.flatten(-2).unsqueeze(-2) if self.coupled else by_output
 
+    def flat(self, blocks: Tensor) -> Tensor:
+        """Back in the network's order."""
+        return blocks.flatten(-2).unflatten(-1, (self.network.sizes[-1], -1)).mT.flatten(-2)
+
     def design(self, stencil: Stencil, weights: Tensor) -> Tensor:
         """Each value's gradient by the weights of its block, as (..., unknowns, points, block size)."""
         layers, (unknowns, points) = self.network.layers(weights), stencil.offset.shape
