@@ -10,10 +10,10 @@ from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Method
 from ucde.marginals import Array
 
-GAIN = 1 / 40  # the check's error, relative to that of the solution it checks
+GAIN = 1 / 20  # the check's error, relative to that of the solution it checks
 MARGIN = 2  # for the check's own error
 ROUNDS = 8
-NEAR, FAR = 7, 41  # nodes of the check that the envelope looks across
+NEAR, FAR = 5, 41  # nodes of the check that the envelope looks across
 LOST = 0.1  # a relative error at which a solution no longer tracks the true one
 EPSILON = float(np.finfo(float).eps)
 
@@ -40,60 +40,73 @@ def _widths(mesh: Array) -> Array:
     return widths
 
 
-def measure(attempt: Attempt, check: Attempt) -> Measured:
+def measure(attempt: Attempt, check: Attempt, domain: tuple[float, float]) -> Measured:
     mesh, values = check.path.mesh, check.path.states[:, 0]
     errors = np.abs(attempt.path(mesh) - values)
     # An unknown without derivatives can jump, and a repeated node then holds its value from before.
     repeated = np.flatnonzero(mesh[1:] == mesh[:-1])
     errors[repeated] = errors[repeated + 1]
-    weights, peaks = _widths(mesh), np.abs(values).max(axis=0)
-    units = np.where(peaks > 0, peaks, 1.0)
-    error, size = (np.sqrt(weights @ np.square(array / units) / weights.sum()) * units for array in (errors, values))
+    weights, peaks = _widths(mesh)[None], np.abs(values).max(axis=0)
+    if mesh[0] < domain[0] or domain[1] < mesh[-1]:  # large values beyond the domain must not excuse errors in it
+        weights = np.stack([weights[0], _widths(np.clip(mesh, *domain))])
+    units, shares = np.where(peaks > 0, peaks, 1.0), weights / weights.sum(axis=1, keepdims=True)
+    with np.errstate(over="ignore"):
+        error, size = (np.sqrt(shares @ np.square(array / units)) * units for array in (errors, values))
     # Relative accuracy cannot be had for an unknown that is rounding noise, or that the solution has hardly reached.
-    is_noise = (error > 1e-3 * size) & (size < 1e-12 * size.max())
-    size = np.maximum(size, size.max() * np.where(is_noise, 1.0, np.where(attempt.quiet, 1e-6, 0.0)))
-    return Measured(attempt, mesh, errors, peaks, error / np.maximum(size, np.finfo(float).tiny))
+    largest = size.max(axis=1, keepdims=True)
+    is_noise = (error > 1e-3 * size) & (size < 1e-12 * largest)
+    size = np.maximum(size, largest * np.where(is_noise, 1.0, attempt.quiet * 1e-6) + 1e-9 * peaks + 1e-300)
+    return Measured(attempt, mesh, errors, peaks, (error / size).max(axis=0))
 
 
-def refine(method: Method, tolerance: float, is_fixed: bool, tell: Callable[[Measured], None]) -> tuple[Measured, str]:
+def refine(
+    method: Method, tolerance: float, domain: tuple[float, float], is_fixed: bool, tell: Callable[[Measured], None]
+) -> tuple[Measured, str]:
     """The first attempt whose measured error is within the tolerance; or else the best, and why it is the best."""
-    attempt, history = method.first(tolerance), []
-    cause = "rounding errors, or the problem's sensitivity to them, allow no better"
+
+    def checked(attempt: Attempt) -> tuple[Measured, Attempt]:
+        attempt.spread = None
+        check = method.finer(attempt, GAIN)
+        check.spread = None
+        measured = measure(attempt, check, domain)
+        tell(measured)
+        return measured, check
+
+    latest, check = checked(method.first(tolerance))
+    previous, cause = latest, "rounding errors, or the problem's sensitivity to them, allow no better"
     for _ in range(ROUNDS):
+        if latest.worst <= tolerance or is_fixed:
+            return latest, ""
+        has_stalled = previous is not latest and latest.worst > previous.worst / 2
+        if has_stalled and (latest.worst < 1e-4 or check.is_finest):
+            break
+        # Past the point where the solution is lost, the size of its error says little.
+        gain = 0.5 * tolerance / (GAIN * min(latest.worst, 1.0))
         try:
-            if attempt is None:
-                attempt = method.finer(check, 0.3 * tolerance / (GAIN * history[-1].worst))
-            attempt.spread = None
-            check = method.finer(attempt, GAIN)
+            result = checked(check if gain > 0.5 or check.is_finest else method.finer(check, min(gain, GAIN)))
         except SolveError as error:
-            if not history or history[-1].worst > LOST:
+            if latest.worst > LOST:
                 raise
             cause = str(error)
             break
-        check.spread = None
-        latest = measure(attempt, check)
-        tell(latest)
-        if latest.worst <= tolerance or is_fixed:
-            return latest, ""
-        history = [*history[-1:], latest]
-        if len(history) == 2 and latest.worst > history[0].worst / 2 and (latest.worst < 1e-4 or check.is_finest):
-            break
-        attempt = check if GAIN * latest.worst <= 0.7 * tolerance or check.is_finest else None
+        previous, (latest, check) = latest, result
+    if latest.worst <= tolerance:
+        return latest, ""
     # Where refining no longer helps, the check errs as much as the solution, and one difference can be small by chance.
-    best = min(history, key=lambda measured: measured.worst)
-    for other in history:
-        if other is not best and other.worst < 100 * best.worst:
-            best.errors = np.maximum(best.errors, np.abs(best.attempt.path(best.mesh) - other.attempt.path(best.mesh)))
+    best, other = sorted((latest, previous), key=lambda measured: measured.worst)
+    if other.worst < best.worst / GAIN:
+        best.errors = np.maximum(best.errors, np.abs(best.attempt.path(best.mesh) - other.attempt.path(best.mesh)))
     return best, cause
 
 
 def envelope(measured: Measured, origin: float | None) -> Array:
     """A deviation for each node: the largest error nearby, since the error's own zeros are not known exactly."""
     errors = measured.errors
-    std = np.maximum(maximum_filter1d(errors, NEAR, axis=0), 0.1 * maximum_filter1d(errors, FAR, axis=0))
+    far = min(max(len(errors) // 16 * 2 + 1, NEAR), FAR)
+    std = np.maximum(maximum_filter1d(errors, NEAR, axis=0), 0.1 * maximum_filter1d(errors, far, axis=0))
     # The error of a brief event is not spread over the long steps beside it.
     widths = _widths(measured.mesh)[:, None]
-    np.minimum(std, maximum_filter1d(errors * widths, FAR, axis=0) * (4 / widths), out=std)
+    np.minimum(std, maximum_filter1d(errors * widths, far, axis=0) * (4 / widths), out=std)
     std *= MARGIN
     if origin is not None and (lost := errors > LOST * measured.peaks).any():
         # Two solutions that have both left the true one may meet again by chance.

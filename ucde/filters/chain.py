@@ -61,6 +61,12 @@ def nodes_of(record: Record, nodes: slice) -> Record:
     return Record._make([*(array[nodes] for array in record[:-1]), record.reach])
 
 
+def squared_innovations(record: Record, columns: int) -> Array:
+    """Their mean is the maximum-likelihood factor on the covariance."""
+    innovations = record.innovations[1:].reshape(-1, columns)
+    return np.einsum("ij,ij->j", innovations, innovations)
+
+
 @dataclass
 class Chain:
     """Records in order, each beginning with the last node of the one before.
@@ -73,7 +79,7 @@ class Chain:
     times: Array
     units: Array
     direction: float = 1.0  # the variable is `times` times this
-    is_calibrated: bool = False  # whether the noise had its fitted size while filtering
+    scales: Array | float = 1.0  # on each unknown's deviation
 
     def _backwards(self) -> Iterator[tuple[int, Record]]:
         """Each record from the last, with the index of its first node."""
@@ -94,13 +100,6 @@ class Chain:
         ascending = slice(None, None, int(self.direction))
         states = np.ascontiguousarray(states.reshape(len(states), layout.order + 1, layout.size)[ascending])
         return Path((self.times * self.direction)[ascending], self.units[ascending], states)
-
-    def _scale(self, squares: Array, count: int) -> Array:
-        """The maximum-likelihood factor on the deviation: the root mean square of the whitened residuals."""
-        return np.ones(1) if self.is_calibrated else np.sqrt(squares / count)
-
-    def _squares(self, record: Record) -> Array:
-        return np.square(record.innovations[1:].reshape(-1, self.layout.columns)).sum(axis=0)
 
     def _weights(self, points: Array, shift: int) -> tuple[Array, Array, Array]:
         steps, fractions = locate(self.times, points * self.direction)
@@ -125,15 +124,15 @@ class Chain:
         variances, vectors = np.zeros((len(points), layout.block)), layout.rows(2 * state)
         vectors[:state, :state] = np.eye(state)
         scratch = np.empty((np.diff(firsts).max(), layout.block, 2 * state)), layout.rows(state), layout.rows(state)
-        squares, count = np.zeros(layout.columns), 0
         for first, record in self._backwards():
             bounds = firsts[first : first + len(record.times)]
             smooth_variances(record, vectors, bounds, weights, variances, *scratch)
             held = slice(bounds[0], bounds[-1])
             variances[held] += self._bridge_amplitudes(record, steps[held] - first, shift) ** 2 * bridges[held]
-            squares, count = squares + self._squares(record), count + record.observed[1:].sum()
+            if first <= steps[0]:
+                break
         result = np.empty((len(points), layout.size))
-        result[ranks] = np.sqrt(variances) * self._scale(squares, count)
+        result[ranks] = np.sqrt(variances) * self.scales
         return result
 
     def deviations(self, points: Array, shift: int, count: int, seed: list[int]) -> Array:
@@ -166,7 +165,6 @@ class Chain:
         steps, fractions, weights = self._weights(points, shift)
         basis = bridge_basis(layout.order - shift, fractions)
         result = np.empty((len(points), layout.size, count))
-        squares, observed = np.zeros(layout.columns), 0
         for first, record, states in self._sampled(count, rng):
             nodes, states = len(states), differentiated(states, record.units, shift)
             held = np.flatnonzero((first <= steps) & (steps < first + nodes - 1))
@@ -176,5 +174,4 @@ class Chain:
                 bridges += term[:, None, None] * rng.standard_normal((nodes - 1, layout.size, count))[local]
             bridges *= self._bridge_amplitudes(record, local, shift)[..., None]
             result[held] = interpolate(local, weights[held], states).reshape(bridges.shape) + bridges
-            squares, observed = squares + self._squares(record), observed + record.observed[1:].sum()
-        return result.transpose(2, 0, 1) * self._scale(squares, observed)
+        return result.transpose(2, 0, 1) * self.scales

@@ -1,7 +1,5 @@
 """The conditions of a two-point problem, as observations at nodes of the mesh."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ucde.filters.equations import Equations
@@ -9,7 +7,7 @@ from ucde.filters.kernels.interpreter import Tape
 from ucde.filters.prior import factorials
 from ucde.filters.tape import Program, evaluate
 from ucde.marginals import Array
-from ucde.problems.symbols import Term, terms_in
+from ucde.problems.symbols import terms_in
 
 Observation = tuple[int, Array, float]  # a node, slopes as (derivatives, block), and the residual
 

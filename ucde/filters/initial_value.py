@@ -1,7 +1,8 @@
 """Initial-value problems: outwards from the conditions, starting afresh at every jump of the equations."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ucde.errors import InputError
 from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
-from ucde.filters.marching import Halted, March, Plan, Stiff, Structure
+from ucde.filters.marching import March, Plan, Stiff, Structure, drifting_chain
 from ucde.filters.meshes import subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
@@ -17,9 +18,10 @@ from ucde.filters.starting import Start, start
 from ucde.marginals import Array
 from ucde.settings.solve import SolveSettings
 
-DENSE_UNKNOWNS = 20  # beyond this, a joint covariance costs too much
+DENSE_UNKNOWNS, MOST_DENSE_UNKNOWNS = 16, 60  # with a joint covariance, by choice and of necessity
+STEP_SHARES = {"shared": 0.025, "dense": 0.2, "banded": 0.02}  # of the tolerance, at which most first attempts meet it
 MEAN_BYTES = 500 * 2**20  # of one attempt's states
-TIGHTEST, LOOSEST = 1e-18, 1e-4  # of a step's tolerance
+TIGHTEST, LOOSEST = 1e-18, 3e-4  # of a step's tolerance
 
 
 class Stretches:
@@ -38,13 +40,9 @@ class Stretches:
             cuts = [low, *between(self.jumps, direction, low, high).tolist(), high] if low < high else []
             yield from ((direction, *pair) for pair in pairwise(cuts))
 
-    def equal_steps(self, count: int) -> Array:
-        """A mesh of about `count` steps, which are equal within each stretch."""
-        parts = []
-        for direction, low, high in self:
-            steps = max(round(count * (high - low) / (self.ends[1] - self.ends[0])), 1)
-            parts.append(np.linspace(low, high, steps + 1) * direction)
-        return np.sort(np.concatenate(parts))
+    def equal_steps(self, count: int, low: float, high: float) -> Array:
+        """A stretch's share of `count` steps."""
+        return np.linspace(low, high, max(round(count * (high - low) / (self.ends[1] - self.ends[0])), 1) + 1)
 
 
 def between(positions: Array, direction: float, low: float, high: float) -> Array:
@@ -72,48 +70,67 @@ class InitialValue:
 
     def _plan(self, structure: Structure, tolerance: float) -> Plan:
         settings, top = self.settings, self.equations.top
-        rate = {"shared": 6 if tolerance > 1e-9 else 7, "dense": 6, "banded": 4}[structure]
-        order = settings.order or min(top - 1 + (rate if settings.steps is None else 4), max(8, top + 3))
+        order = settings.order or min(top - 1 + self._rate(structure, tolerance), max(8, top + 3))
         affordable = MEAN_BYTES // (8 * (order + 1) * self.equations.size)
-        local = min(tolerance * {"shared": 0.05, "dense": 0.2, "banded": 0.02}[structure], LOOSEST)
-        max_steps, is_global = min(settings.max_steps, affordable), settings.calibration == "global"
-        watch = structure == "shared" and settings.linearization == "auto"
-        return Plan(structure, order, local, max_steps, is_global, settings.steps is not None, watch)
-
-    @property
-    def _first_order(self) -> Structure:
-        # The banded filter has a mean and no covariance of its own.
-        is_small = self.equations.size <= (
-            DENSE_UNKNOWNS if self.settings.calibration == "error" else 5 * DENSE_UNKNOWNS
+        if settings.steps and 2 * settings.steps > affordable:
+            raise InputError(f"steps: at most {affordable // 2:,} fit in memory for this problem")
+        return Plan(
+            structure,
+            order,
+            tolerance=min(tolerance * STEP_SHARES[structure], LOOSEST),
+            max_steps=affordable if settings.steps else min(settings.max_steps, affordable),
+            constant_diffusion=settings.calibration == "global",
+            is_fixed=settings.steps is not None,
+            watch_stiffness=structure == "shared" and settings.linearization == "auto",
         )
-        return "dense" if is_small else "banded"
+
+    def _rate(self, structure: Structure, tolerance: float) -> int:
+        """The order of convergence that is cheapest. A dense step costs the cube of the state's size."""
+        if self.settings.steps:
+            return 4
+        if structure == "banded":
+            return 4 + (tolerance < 3e-8)
+        if structure == "shared":
+            return 5 + (tolerance < 3e-5) + (tolerance < 1e-10)
+        return 8 if self.equations.size <= 3 else 4 + (tolerance < 3e-7) + (tolerance < 1e-9)
+
+    def _first_order(self) -> Structure:
+        if self.settings.calibration == "error":
+            return "dense" if self.equations.size <= DENSE_UNKNOWNS else "banded"
+        if self.equations.size > MOST_DENSE_UNKNOWNS:
+            raise InputError(
+                f"calibration: {self.settings.calibration} needs a joint covariance for stiff or implicit equations, "
+                f"which is limited to {MOST_DENSE_UNKNOWNS} unknowns; leave it unset, or set linearization=zeroth"
+            )
+        return "dense"
 
     def first(self, tolerance: float) -> Attempt:
-        settings = self.settings
+        settings, stretches = self.settings, self.stretches
         if settings.steps:
-            is_plain = settings.linearization == "zeroth"
-            plan = self._plan("shared" if is_plain else self._first_order, tolerance)
-            return self._run(plan, self.stretches.equal_steps(settings.steps))
+            plan = self._plan("shared" if settings.linearization == "zeroth" else self._first_order(), tolerance)
+            meshes = [stretches.equal_steps(settings.steps, *ends) * direction for direction, *ends in stretches]
+            return self._run(plan, np.sort(np.concatenate(meshes)))
         if self.equations.is_explicit and settings.linearization != "first":
-            try:
+            with suppress(Stiff):
                 return self._run(self._plan("shared", tolerance))
-            except Stiff:
-                pass
-        return self._run(self._plan(self._first_order, tolerance))
+        return self._run(self._plan(self._first_order(), tolerance))
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
         plan = Plan(**attempt.recipe)
         rate = plan.order - self.equations.top + 1
-        if self.settings.steps:
+        if plan.is_fixed:
             parts = 2 if rate > 2 else 4
             return self._run(replace(plan, max_steps=parts * plan.max_steps), subdivided(attempt.path.mesh, parts))
-        gain = max(gain, 0.2**rate)
+        gain = max(gain, 0.2 ** (rate + 1))
         tolerance = max(attempt.tolerance * gain, TIGHTEST)
-        plan = replace(plan, tolerance=tolerance, shrink=1.1 * gain ** (1 / (rate + 1)))
-        return self._run(plan, attempt.path.mesh)
+        return self._run(replace(plan, tolerance=tolerance, shrink=1.1 * gain ** (1 / (rate + 1))), attempt.path.mesh)
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
-        spread = self._run(replace(Plan(**recipe), is_fixed=True), path.mesh).spread
+        plan = replace(Plan(**recipe), is_fixed=True)
+        if plan.structure == "banded":  # its own covariance has no uncertainty left in the values at the nodes
+            meshes = [(np.r_[low, between(path.mesh, way, low, high), high], way) for way, low, high in self.stretches]
+            return Spread([drifting_chain(self.equations, plan.order, *mesh) for mesh in meshes], self.equations.shifts)
+        spread = self._run(plan, path.mesh).spread
         assert spread is not None
         return spread
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ucde.errors import SolveError
-from ucde.filters.chain import Chain, Layout, nodes_of
+from ucde.filters.chain import Chain, Layout, nodes_of, squared_innovations
 from ucde.filters.conditions import Conditions
 from ucde.filters.equations import inside
 from ucde.filters.kernels.gaussian import filter_linear
@@ -123,7 +123,8 @@ class Smoother:
         drifts[2:, :, :size] = self.transitions[2:] @ states[:-1] - states[1:]
         matrices = self.transitions, self.noises, drifts.reshape(nodes + 1, -1), model.slopes, model.residuals.copy()
         filter_linear(record, *matrices, layout.rows(layout.observed + layout.state))
-        return Chain(layout, [nodes_of(record, slice(1, None))], self.mesh, self.units)
+        scales = np.sqrt(squared_innovations(record, 1) / model.counts.sum())
+        return Chain(layout, [nodes_of(record, slice(1, None))], self.mesh, self.units, scales=scales)
 
     def _peaks(self, states: Array) -> Array:
         return np.abs(Path(self.mesh, self.units, states).lowered(self.equations.shifts).states[:, 0]).max(axis=0)

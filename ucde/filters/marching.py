@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 
 from ucde.errors import SolveError
-from ucde.filters.chain import Chain, Layout, nodes_of
+from ucde.filters.chain import Chain, Layout, nodes_of, squared_innovations
 from ucde.filters.equations import Equations, inside
 from ucde.filters.kernels import stepping
 from ucde.filters.kernels.banded import Band
-from ucde.filters.kernels.gaussian import Record
+from ucde.filters.kernels.gaussian import Record, filter_linear
 from ucde.filters.kernels.interpreter import Tape
 from ucde.filters.kernels.jit import aligned
 from ucde.filters.prior import binomials, noise_factor
@@ -112,7 +112,7 @@ class March:
         scales[stepping.LEVEL] = scales[stepping.UNIT] = np.maximum(start.levels, scales[stepping.LEVEL])
         node = (time, start.unit, start.coefficients.ravel(), 0.0)
         chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
-        chain.is_calibrated = plan.structure == "dense" and not plan.constant_diffusion
+        squares = np.zeros(layout.columns)
         times, units = [np.array([time])], [np.array([start.unit])]
         room, status = FIRST_NODES, stepping.FULL
         while status == stepping.FULL:
@@ -120,6 +120,7 @@ class March:
             again = partial(self._again, node, room, scales.copy(), walk.copy(), stops, guide)
             strained = walk["strained"][0]
             record, status = self._fill(node, room, scales, walk, stops, guide)
+            squares += squared_innovations(record, layout.columns)
             self.steps += len(record.times) - 1
             self.kept_bytes += len(record.times) * layout.node_bytes
             chain.parts.append(record if self.kept_bytes <= KEPT_BYTES else again)
@@ -130,6 +131,8 @@ class March:
             room *= 2
         self.evaluations += int(walk["evaluations"][0])
         chain.times, chain.units = np.concatenate(times), np.concatenate(units)
+        if plan.structure != "dense" or plan.constant_diffusion:
+            chain.scales = np.sqrt(squares / ((len(chain.times) - 1) * layout.block))
         return chain, node[2].reshape(plan.order + 1, -1)
 
     def _fill(
@@ -177,3 +180,16 @@ class March:
                 name = problem.unknowns[np.nan_to_num(held[top] / held[top - 1], posinf=0).argmax()]
             message = f"the solution blows up or turns singular near {place}, in {name}; end the domain before that"
         raise Halted(message, time * direction)
+
+
+def drifting_chain(equations: Equations, order: int, times: Array, direction: float) -> Chain:
+    """The zeroth-order filter's covariance on a mesh, with the same noise in each step. It needs no evaluation."""
+    layout, nodes, steps = Layout(order, equations.size, 1, 1, equations.top + 1), len(times), np.diff(times)
+    record, units = layout.record(nodes), np.append(steps[0], steps) * direction
+    record.times[:], record.units[:], record.amplitudes[:], record.observed[:] = times, units, 1, 1
+    transitions = binomials(order) * (units / np.roll(units, 1))[:, None, None] ** np.arange(order + 1)
+    slopes = np.zeros((nodes, 1, layout.reach))
+    slopes[..., -1] = 1
+    noises, residuals = np.tile(noise_factor(order), (nodes, 1, 1)), np.zeros((nodes, equations.size))
+    filter_linear(record, transitions, noises, np.zeros((nodes, 0)), slopes, residuals, layout.rows(order + 2))
+    return Chain(layout, [record], times, units, direction)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from ucde.errors import InputError
 from ucde.filters.path import Path, locate
 from ucde.marginals import Array, Normal
 from ucde.posterior import Posterior, State
@@ -76,8 +77,11 @@ class FilterPosterior(Posterior):
     def draws(self, points: Array, count: int, seed: int) -> Array:
         """The smoother's sample paths, scaled at each point to the calibrated deviation."""
         positions, marginals = points[:, 0], self.marginals(points)
+        if self._is_outside(positions).any():
+            low, high = self.path.mesh[[0, -1]]
+            raise InputError(f"points: the solution is known on [{low:g}, {high:g}] only; widen it with `extrapolate`")
         own = self.spread.std(positions)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", divide="ignore"):
             shapes = np.where(own > 0, self.spread.deviations(positions, count, seed) / own, 0.0)
             return marginals.mean + shapes * marginals.std
 

@@ -1,7 +1,6 @@
 """A problem made ready to be solved at many values of its parameters."""
 
 import time
-from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,12 +8,13 @@ import numpy as np
 from ucde.errors import InputError
 from ucde.filters.attempt import Method, Spread
 from ucde.filters.calibration import Measured, envelope, refine
+from ucde.filters.conditions import Conditions
 from ucde.filters.equations import Equations
 from ucde.filters.initial_value import InitialValue
 from ucde.filters.marching import Halted
 from ucde.filters.path import Path
-from ucde.filters.posterior import FilterPosterior, prescribed_values
-from ucde.filters.conditions import Conditions
+from ucde.filters.posterior import FilterPosterior
+from ucde.filters.runge_kutta import RungeKutta
 from ucde.filters.two_point import TwoPoint
 from ucde.marginals import Array
 from ucde.problems.initial import initial_state, state_terms
@@ -31,7 +31,12 @@ class Solver:
             raise InputError("`solve` takes equations in one variable; use `train` for a PDE")
         self.problem, self.settings = problem, settings or SolveSettings()
         self.equations = Equations(problem, solve_for_highest=problem.start is not None)
-        if self.settings.order is not None and self.settings.order < self.equations.top:
+        is_filter = self.settings.scheme == "filter"
+        if problem.start is None and (not is_filter or self.settings.linearization == "zeroth"):
+            raise InputError(
+                "conditions at several places need the first-order smoother; leave `scheme` and `linearization` unset"
+            )
+        if is_filter and self.settings.order is not None and self.settings.order < self.equations.top:
             raise InputError(f"order: the prior needs at least the equations' {self.equations.top} derivatives")
         self._initial: tuple[bytes, Array] | None = None
 
@@ -90,7 +95,7 @@ class Solver:
                 )
 
         if self.settings.calibration == "error":
-            measured, cause = refine(method, tolerance, self.settings.steps is not None, tell)
+            measured, cause = refine(method, tolerance, self.problem.domain[0], self.settings.steps is not None, tell)
             attempt, band = measured.attempt, (measured.mesh, envelope(measured, self.problem.start))
             report.metrics["solve/error"] = measured.worst
             if cause:
@@ -111,7 +116,8 @@ class Solver:
     def _method(self, parameters: Array, ends: tuple[float, float], start: FilterPosterior | None) -> Method:
         if self.problem.start is None:
             return TwoPoint(self._conditions, self.settings, parameters, ends, start and start.path)
-        return InitialValue(self.equations, self.settings, parameters, self._initial_derivatives(parameters), ends)
+        method = RungeKutta if self.settings.scheme == "runge_kutta" else InitialValue
+        return method(self.equations, self.settings, parameters, self._initial_derivatives(parameters), ends)
 
     def _initial_derivatives(self, parameters: Array) -> Array:
         key = parameters[self._condition_parameters].tobytes()

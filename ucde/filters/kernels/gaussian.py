@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ucde.filters.kernels.jit import LANES, add_scaled, dot, inner, kernel
+from ucde.filters.kernels.jit import LANES, add_scaled, clear, copy_scaled, dot, inner, kernel
 from ucde.marginals import Array
 
 
@@ -44,18 +44,19 @@ def triangularise(rows: Array, count: int, leading: int, slope: int, reflectors:
         start = r - r % LANES
         width = min(max(leading, r + slope), stride) - start
         home = r * room
-        for column in range(room):
+        own = r * stride + start
+        copy_scaled(reflectors, home, 1.0, rows, own, width)
+        for column in range(r - start):
             reflectors[r, column] = 0.0
-        for column in range(r - start, width):
-            reflectors[r, column] = rows[r, np.uintp(start + column)]
-            rows[r, np.uintp(start + column)] = 0.0
-        head = reflectors[r, r - start]
+        head = rows[r, r]
         norm = math.copysign(math.sqrt(dot(reflectors, home, reflectors, home, width)), head)
-        rows[r, r] = -norm
-        scale = 1 / math.sqrt(norm * (norm + head)) if abs(norm) > 1e-150 else 0.0
         reflectors[r, r - start] = head + norm
-        for column in range(room):
-            reflectors[r, column] *= scale
+        scale = 1 / math.sqrt(norm * (norm + head)) if abs(norm) > 1e-150 else 0.0
+        copy_scaled(reflectors, home, scale, reflectors, home, width)
+        rows[r, r] = -norm
+        for column in range(r + 1, start + LANES):
+            rows[r, column] = 0.0
+        clear(rows, own + LANES, width - LANES)
         for below in range(r + 1, count):
             place = below * stride + start
             add_scaled(rows, place, -dot(rows, place, reflectors, home, width), reflectors, home, width)
@@ -81,9 +82,7 @@ def factorise(record: Record, node: int, transition: Array, noise: Array, slopes
     """Leave S and G in `rows`, and L' and the rotation in the record. `slopes` is H."""
     state, block, count = record.factors.shape[1], record.amplitudes.shape[1], record.observed[node]
     stride, factor_stride = rows.shape[1], record.factors.shape[2]
-    for r in range(count + state):
-        for column in range(stride):
-            rows[r, column] = 0.0
+    clear(rows, 0, (count + state) * stride)
     for j in range(len(transition)):
         for i in range(block):
             r = count + j * block + i
@@ -99,8 +98,7 @@ def factorise(record: Record, node: int, transition: Array, noise: Array, slopes
                 add_scaled(rows, r * stride, slopes[r, slot], rows, (count + slot) * stride, leading)
     triangularise(rows, count + state, leading, state + 1 - count, record.reflectors[node])
     for r in range(state):
-        for column in range(factor_stride):
-            record.factors[node, r, column] = rows[count + r, np.uintp(count + column)]
+        copy_scaled(record.factors, (node * state + r) * factor_stride, 1.0, rows, (count + r) * stride + count, state)
     for slot in range(record.innovations.shape[1]):
         record.innovations[node, slot] = 0.0
 
@@ -211,8 +209,7 @@ def _project(record: Record, node: int, weights: Array, vectors: Array, count: i
     """Add to sums[unknown, vector] the weighted derivatives of L e."""
     state, block = record.factors.shape[1], record.amplitudes.shape[1]
     for i in range(block):
-        for column in range(len(row)):
-            row[column] = 0.0
+        clear(row, 0, state)
         for j in range(len(weights)):
             source = (node * state + j * block + i) * record.factors.shape[2]
             add_scaled(row, 0, weights[j], record.factors, source, state)
@@ -238,16 +235,17 @@ def smooth_variances(
     state, block = record.factors.shape[1], record.amplitudes.shape[1]
     for node in range(len(firsts) - 1, 0, -1):
         observed, first = record.observed[node], firsts[node - 1]
+        if firsts[node] == 0:
+            return
         count = 2 * state - observed
         for p in range(first, firsts[node]):
             for i in range(block):
                 for vector in range(count):
                     sums[p - first, i, vector] = 0.0
             _project(record, node, weights[p, 1], vectors, state, spare[0], sums[p - first])
-        _make_room(vectors, count, state, observed)
+        _make_room(vectors, state, state, observed)
+        clear(vectors, state * vectors.shape[1], (count - state) * vectors.shape[1])
         for vector in range(state, count):
-            for column in range(observed + state):
-                vectors[vector, column] = 0.0
             vectors[vector, observed + vector] = 1.0
         _undo(record, node, vectors, count)
         for p in range(first, firsts[node]):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ucde.filters.kernels.jit import add_scaled, inner, kernel
+from ucde.filters.kernels.jit import add_scaled, clear, inner, kernel
 from ucde.marginals import Array
 
 ADD, SUB, MUL, DIV, SQRT, POW, EXP, LOG, SIN, COS, TAN, SINH, COSH, TANH = range(14)
@@ -102,8 +102,7 @@ def differentiate(tape: Tape, tangents: Array) -> None:
             by_b = -registers[first + i] * by_a
         else:
             by_a, by_b = registers[code[i, 3]], 0.0
-        for column in range(width):
-            tangents[first + i, column] = 0.0
+        clear(tangents, (first + i) * width, width)
         # An infinite slope, as of sqrt at zero, would turn the whole row into NaN.
         if abs(by_a) < np.inf:
             add_scaled(tangents, (first + i) * width, by_a, tangents, a * width, width)

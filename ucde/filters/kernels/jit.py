@@ -1,4 +1,4 @@
-"""How the kernels are compiled, and the two vector operations that they spend their time in."""
+"""How the kernels are compiled, and the vector operations that they spend their time in."""
 
 import zlib
 from collections.abc import Callable
@@ -52,7 +52,7 @@ def _vectors(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
 
 
 def _each_vector(builder: Any, count: Any) -> Any:
-    return cgutils.for_range(builder, builder.udiv(builder.add(count, count.type(LANES - 1)), count.type(LANES)))
+    return cgutils.for_range(builder, builder.sdiv(builder.add(count, count.type(LANES - 1)), count.type(LANES)))
 
 
 def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
@@ -60,7 +60,7 @@ def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
 
 
 # Rows are 8 to 100 numbers long, where a loop vectorised by the compiler spends most of its time in the remainder.
-# Both operations address arrays by flat offset and run on to the end of the last vector, so rows must be padded.
+# These operations address arrays by flat offset and run on to the end of the last vector, so rows must be padded.
 
 
 @intrinsic
@@ -81,18 +81,42 @@ def dot(typing: Any, a: Any, a_start: Any, b: Any, b_start: Any, count: Any) -> 
     return types.float64(a, types.intp, b, types.intp, types.intp), generate
 
 
-@intrinsic
-def add_scaled(typing: Any, a: Any, a_start: Any, factor: Any, b: Any, b_start: Any, count: Any) -> Any:
-    """a[a_start + i] += factor * b[b_start + i]."""
-
+def _scaled(adds: bool) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         target, source = (_vectors(context, builder, signature.args[i], *values[i : i + 2]) for i in (0, 3))
         first = builder.insert_element(ir.Constant(_VECTOR, ir.Undefined), values[2], ir.IntType(32)(0))
         factors = _shuffled(builder, first, [0] * LANES)
         with _each_vector(builder, values[5]) as loop:
             place = builder.gep(target, [loop.index])
-            term = builder.fmul(factors, builder.load(builder.gep(source, [loop.index]), align=8), flags=_FUSED)
-            builder.store(builder.fadd(builder.load(place, align=8), term, flags=_FUSED), place, align=8)
+            result = builder.fmul(factors, builder.load(builder.gep(source, [loop.index]), align=8), flags=_FUSED)
+            if adds:
+                result = builder.fadd(builder.load(place, align=8), result, flags=_FUSED)
+            builder.store(result, place, align=8)
         return context.get_dummy_value()
 
-    return types.void(a, types.intp, types.float64, b, types.intp, types.intp), generate
+    return generate
+
+
+@intrinsic
+def add_scaled(typing: Any, a: Any, a_start: Any, factor: Any, b: Any, b_start: Any, count: Any) -> Any:
+    """a[a_start + i] += factor * b[b_start + i]."""
+    return types.void(a, types.intp, types.float64, b, types.intp, types.intp), _scaled(adds=True)
+
+
+@intrinsic
+def copy_scaled(typing: Any, a: Any, a_start: Any, factor: Any, b: Any, b_start: Any, count: Any) -> Any:
+    """a[a_start + i] = factor * b[b_start + i]."""
+    return types.void(a, types.intp, types.float64, b, types.intp, types.intp), _scaled(adds=False)
+
+
+@intrinsic
+def clear(typing: Any, a: Any, start: Any, count: Any) -> Any:
+    """a[start + i] = 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        target = _vectors(context, builder, signature.args[0], *values[:2])
+        with _each_vector(builder, values[2]) as loop:
+            builder.store(ir.Constant(_VECTOR, [0.0] * LANES), builder.gep(target, [loop.index]), align=8)
+        return context.get_dummy_value()
+
+    return types.void(a, types.intp, types.intp), generate
