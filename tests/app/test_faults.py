@@ -87,4 +87,5 @@ def test_the_ui_serves_figures_after_a_move_between_odd_paths(project, port):
     address = f"http://127.0.0.1:{port}/get-artifact?run_uuid={run}&path=figures/solution.png"
     project.wait_for(lambda: urlopen(f"http://127.0.0.1:{port}/health").read())
     assert urlopen(address).read().startswith(b"\x89PNG")
+    assert "train/rel_l2" in project.query("SELECT value FROM experiment_tags WHERE key LIKE '%ViewState%'")[0][0]
     assert [*root.iterdir(), *project.path.iterdir()] == [project.path, project.path / "outputs"]

@@ -33,7 +33,12 @@ def test_a_run_is_saved_scored_logged_and_predicted_from(project):
     parameters = dict(project.query("SELECT key, value FROM params"))
     assert parameters.items() >= {"method": "nlm", "problem": "exp_decay", "ode.parameters.k": "2"}.items()
     for root in ("run", "outputs/mlflow_artifacts/*/*/artifacts"):
-        assert {path.stem for path in project.path.glob(f"{root}/figures/*")} == {"solution", "error", "calibration"}
+        assert {path.stem for path in project.path.glob(f"{root}/figures/*")} == {
+            "solution",
+            "error",
+            "calibration",
+            "losses",
+        }
 
     project.write("points.csv", "\ufeffnote;t\r\na;1,75\r\nb;0,1\r\n")
     printed = project.run("predict", project.read("run/run.json")["mlflow_run_id"], "points.csv").stdout

@@ -10,6 +10,7 @@ from pathlib import Path
 from ucde.app import interrupts, store, terminal
 from ucde.app.folders import CURVES, OUTPUTS, REPORT, RUN, SWEEP, Folder, FolderInUse, Record, finite
 from ucde.errors import InputError
+from ucde.evaluation.ranking import HEADLINE
 
 RETRY_AFTER = 60  # seconds for which a store that failed is left alone
 MAX_TEXT = 5000  # characters that MLflow keeps of a parameter or a tag
@@ -116,11 +117,13 @@ def _log_metrics(folder: Folder, run_id: str, outputs: Path) -> None:
     from mlflow.entities import Metric
 
     curves = json.loads((folder.path / CURVES).read_bytes()) if (folder.path / CURVES).exists() else {}
-    for name, value in folder.metrics().items():  # last in its curve, if it has one, since MLflow shows the last value
-        steps = curves.setdefault(name, [])
-        steps.append((steps[-1][0] + 1 if steps else 0, finite(value)))
+    final, series = folder.metrics(), {}
+    for name in sorted(final, key=lambda name: name not in HEADLINE):  # the UI offers them in the order of logging
+        steps = curves.pop(name, [])
+        series[name] = [*steps, (steps[-1][0] + 1 if steps else 0, finite(final[name]))]
+    series |= curves
     now = int(time.time() * 1000)
-    metrics = [Metric(_key(name), value, now, step) for name, steps in curves.items() for step, value in steps]
+    metrics = [Metric(_key(name), value, now, step) for name, steps in series.items() for step, value in steps]
     store.client(outputs).log_batch(run_id, metrics=metrics)
 
 

@@ -7,9 +7,17 @@ from pathlib import Path
 
 from ucde.app import store, terminal, tracking
 from ucde.app.folders import OUTPUTS
+from ucde.app.ui_view import save_view
 from ucde.errors import InputError
 
 HOST, USUAL_PORT = "127.0.0.1", 5000
+# No background workers, no gateway to language models, and no line for every request.
+SERVER_ENVIRONMENT = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "PYTHONWARNINGS": "ignore",
+    "UVICORN_LOG_LEVEL": "warning",
+}
 
 
 def ui(outputs: Path | None, port: int) -> None:
@@ -29,8 +37,7 @@ def ui(outputs: Path | None, port: int) -> None:
         tracking.settle_abandoned(outputs, outputs)
         uri = store.sqlite_uri(outputs.absolute() / store.DATABASE)
     port = _free_port(port) if port else _free_port(USUAL_PORT, 0)
-    experiment = store.experiment_id(outputs or OUTPUTS)
-    terminal.say(f"Starting the UI at http://{HOST}:{port}/#/experiments/{experiment}/runs  (Ctrl-C stops it)")
+    terminal.say(f"Starting the UI at http://{HOST}:{port}/{save_view(outputs or OUTPUTS)}\nCtrl-C stops it.")
     options = [
         "--backend-store-uri",
         uri,
@@ -42,7 +49,7 @@ def ui(outputs: Path | None, port: int) -> None:
         "1",
         "--no-serve-artifacts",
     ]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = os.environ | SERVER_ENVIRONMENT
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
 
 

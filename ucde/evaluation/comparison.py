@@ -7,21 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ucde.evaluation.ranking import ranking_metric
+from ucde.evaluation.ranking import HEADLINE, ranking_metric
 
 # These decide which other keys exist, and their defaults.
 KINDS = ("problem", "job", "method", "rule")
 UNSET = "-"
-HEADLINE = (
-    "train/rel_l2",
-    "train/coverage",
-    "train/crps",
-    "extrapolation/coverage",
-    "extrapolation/crps",
-    "integral/mean",
-    "integral/std",
-    "integral/evaluations",
-)
 
 
 @dataclass(frozen=True)

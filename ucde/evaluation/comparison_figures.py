@@ -131,9 +131,9 @@ def _scale(axes: Axes, metric: str, x: np.ndarray, values: np.ndarray) -> None:
     axes.set_xmargin(0.05)
     if x.min() > 0 and x.max() >= 50 * x.min():
         axes.set_xscale("log")
-        style.label_decades(axes.xaxis, *style.decades(np.r_[x, [x.min()] * len(x)], most=300))
+        style.label_decades(axes.xaxis, *style.decades(x, most=300))
     if metric.endswith("coverage"):
         axes.axhline(0.95, color=style.BLACK, linestyle=":", linewidth=1, label="95%")
         axes.set_ylim(-0.03, 1.03)
-    elif (finite := values[np.isfinite(values)]).size and finite.min() > 0 and finite.max() > 10 * finite.min():
-        style.log_y(axes, np.r_[finite, [finite.min()] * len(finite)], most=30)
+    else:
+        style.log_y_if_wide(axes, values)

@@ -63,7 +63,7 @@ def _maps(survey: Survey, unknowns: Array, across: int, along: int, note: str) -
     for row, i in zip(grid, unknowns):
         name, mean = problem.unknowns[i], survey.mean[:, i]
         ceiling = 10 * np.abs(mean[survey.inside]).max()
-        low, high = style.decades(np.minimum(np.r_[survey.std[:, i], survey.error[:, i]], ceiling), most=11)
+        low, high = style.decades(np.minimum(np.r_[survey.std[:, i], survey.error[:, i]], ceiling), most=11, skip=0.02)
         shared = LogNorm(10.0**low, 10.0**high)  # one scale, so that the deviation can be held against the error
         layers = [(f"mean of {name}", mean, Normalize(mean[survey.inside].min(), mean[survey.inside].max()))]
         layers += [("deviation", survey.std[:, i], shared), ("true error", survey.error[:, i], shared)]

@@ -21,6 +21,8 @@ def solution_figures(posterior: Posterior, reference: Reference | None, survey: 
     curves = {region: calibration(survey, rows) for region, rows in survey.regions.items()}
     if known := {region: curve for region, curve in curves.items() if curve is not None}:
         figures["calibration"] = _calibration(known)
+    if losses := {name: values for name, values in posterior.report.curves.items() if name.endswith("/loss")}:
+        figures["losses"] = _losses(losses)
     return figures
 
 
@@ -55,7 +57,7 @@ def _error(survey: Survey) -> Figure:
         with np.errstate(invalid="ignore"):
             half_width, error = (survey.upper[:, i] - survey.lower[:, i]) / 2, survey.error[:, i]
         ceiling = 1e3 * max(np.abs(survey.mean[:, i]).max(), np.nanmax(error, initial=0))
-        style.log_y(axes, np.minimum(np.r_[half_width, error], ceiling), most=18)
+        style.log_y(axes, *style.decades(np.minimum(np.r_[half_width, error], ceiling), most=18, skip=0.02))
         low, high = axes.get_ylim()
         half_width = np.clip(half_width, low / 10, high * 10)
         axes.fill_between(survey.axes[0], low / 10, half_width, color=style.BLUE, alpha=0.25, linewidth=0)
@@ -78,4 +80,14 @@ def _calibration(curves: dict[str, np.ndarray]) -> Figure:
         xlim=(0, 1), ylim=(0, 1), xlabel="probability of the central interval", ylabel="share of true values in it"
     )
     style.legend_above(figure)
+    return figure
+
+
+def _losses(curves: dict[str, list[float]]) -> Figure:
+    figure, (row,) = style.panels(1, len(curves))
+    for axes, (name, values) in zip(row, curves.items()):
+        losses = np.array(values)
+        axes.plot(losses, color=style.BLUE)
+        axes.set(xlabel="step", ylabel=name)
+        style.log_y_if_wide(axes, losses)
     return figure

@@ -1,9 +1,19 @@
-"""Which metric says that one run is better than another."""
+"""Which metrics are shown first, and which says that one run is better than another."""
 
 from collections.abc import Collection
 
 from ucde.errors import InputError
 
+HEADLINE = (
+    "train/rel_l2",
+    "train/coverage",
+    "train/crps",
+    "extrapolation/coverage",
+    "extrapolation/crps",
+    "integral/mean",
+    "integral/std",
+    "integral/evaluations",
+)
 # A proper score first, since it judges the mean and the band together.
 PREFERRED = ("extrapolation/crps", "train/crps", "integral/std", "stage1/estimated_error", "train/mean_std")
 

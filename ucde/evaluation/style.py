@@ -68,13 +68,13 @@ def legend_above(figure: Figure) -> None:
         figure.legend(entries.values(), entries, loc="upper center", ncols=6, columnspacing=1.2, handlelength=1.5)
 
 
-def decades(values: Array, most: int = 14) -> tuple[int, int]:
-    """Powers of ten around the positive, finite values."""
+def decades(values: Array, most: int, skip: float = 0) -> tuple[int, int]:
+    """Powers of ten around the positive, finite values, less the smallest share `skip` of them."""
     usable = values[np.isfinite(values) & (values > 0)]
     if not usable.size:
         return -1, 0
     high = min(math.floor(math.log10(usable.max())) + 1, 300)
-    return max(math.floor(math.log10(np.quantile(usable, 0.02))), high - most, -300), high
+    return max(math.floor(math.log10(np.quantile(usable, skip))), high - most, -300), high
 
 
 def label_decades(axis: Axis, low: int, high: int) -> None:
@@ -84,11 +84,16 @@ def label_decades(axis: Axis, low: int, high: int) -> None:
     axis.set_major_formatter(FuncFormatter(lambda x, _: f"10{str(round(math.log10(x))).translate(SUPERSCRIPTS)}"))
 
 
-def log_y(axes: Axes, values: Array, most: int = 14) -> None:
-    low, high = decades(values, most)
+def log_y(axes: Axes, low: int, high: int) -> None:
     axes.set_ylim(10.0**low, 10.0**high)
     axes.set_yscale("log")
     label_decades(axes.yaxis, low, high)
+
+
+def log_y_if_wide(axes: Axes, values: Array) -> None:
+    finite = values[np.isfinite(values)]
+    if finite.size and finite.max() > 10 * finite.min() > 0:
+        log_y(axes, *decades(finite, most=40))
 
 
 def shade_domain(axes: Axes, x: Array, domain: tuple[float, float]) -> None:
