@@ -86,7 +86,8 @@ class JobSource(ConfigSource):
             for entry in result.config["defaults"]:
                 for group in self.default_choices.keys() & set(() if isinstance(entry, str) else entry):
                     entry[group] = self.default_choices[group]
-            result.config.merge_with(self.job.settings().model_dump(mode="json", exclude=set(self.job.setting_groups)))
+            defaults = self.job.settings().model_dump(mode="json", exclude=set(self.job.setting_groups))
+            result.config = OmegaConf.merge(result.config, defaults)
         return result
 
     def _hydra_file(self, path: Path) -> ConfigResult:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ucde.app import interrupts
 from ucde.app.folders import FIGURES, replacing, write_table
@@ -46,5 +46,5 @@ def save_figures(figures: Callable[[], Mapping[str, "Figure"]], folder: Path, fo
         for name, figure in figures().items():
             for suffix in formats:
                 with replacing(folder / f"{name}.{suffix}") as partial:
-                    options = {"pil_kwargs": {"compress_level": 2}} if suffix == "png" else {}
+                    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 2}} if suffix == "png" else {}
                     figure.savefig(partial, format=suffix, **options)

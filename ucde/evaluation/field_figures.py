@@ -92,15 +92,15 @@ def _outline_domain(axes: Axes, survey: Survey, across: int, along: int) -> None
 def _slices(survey: Survey, unknowns: Array, across: int, along: int, note: str) -> Figure:
     problem, x = survey.problem, survey.axes[along]
     low, high = problem.domain[across]
-    figure, grid = style.panels(len(unknowns), len(survey.axes[across]), width=2.2, height=1.9, gap=0.55)
+    figure, grid = style.panels(len(unknowns), len(survey.axes[across]), width=2.2, height=1.9, gap=0.7)
     for row, i in zip(grid, unknowns):
-        curves = [values[:, i] for values in (survey.mean, survey.lower, survey.upper, survey.reference)]
-        limits = style.band_limits(*curves, survey.inside)
+        curves = (survey.mean[:, i], survey.lower[:, i], survey.upper[:, i], survey.reference[:, i])
         sheets = zip(*(_sheet(survey, values, across, along) for values in curves))
-        for axes, position, lines in zip(row, survey.axes[across], sheets):
+        for axes, position, (mean, lower, upper, truth) in zip(row, survey.axes[across], sheets):
             if low <= position <= high and len(survey.regions) > 1:
                 axes.axvspan(*problem.domain[along], color=style.SHADE, linewidth=0, zorder=0, label="training domain")
-            style.draw_band(axes, x, lines, limits)
+            limits = style.band_limits(mean, lower, upper, truth, np.isfinite(mean))
+            style.draw_band(axes, x, (mean, lower, upper, truth), limits)
             axes.set(xlabel=problem.variables[along], title=f"{problem.variables[across]} = {position:.4g}{note}")
         row[0].set_ylabel(problem.unknowns[i])
     style.legend_above(figure)

@@ -57,7 +57,7 @@ def _error(survey: Survey) -> Figure:
         with np.errstate(invalid="ignore"):
             half_width, error = (survey.upper[:, i] - survey.lower[:, i]) / 2, survey.error[:, i]
         ceiling = 1e3 * max(np.abs(survey.mean[:, i]).max(), np.nanmax(error, initial=0))
-        style.log_y(axes, *style.decades(np.minimum(np.r_[half_width, error], ceiling), most=18, skip=0.02))
+        style.log_y(axes, np.minimum(np.r_[half_width, error], ceiling), most=18, skip=0.02)
         low, high = axes.get_ylim()
         half_width = np.clip(half_width, low / 10, high * 10)
         axes.fill_between(survey.axes[0], low / 10, half_width, color=style.BLUE, alpha=0.25, linewidth=0)

@@ -84,7 +84,8 @@ def label_decades(axis: Axis, low: int, high: int) -> None:
     axis.set_major_formatter(FuncFormatter(lambda x, _: f"10{str(round(math.log10(x))).translate(SUPERSCRIPTS)}"))
 
 
-def log_y(axes: Axes, low: int, high: int) -> None:
+def log_y(axes: Axes, values: Array, most: int, skip: float = 0) -> None:
+    low, high = decades(values, most, skip)
     axes.set_ylim(10.0**low, 10.0**high)
     axes.set_yscale("log")
     label_decades(axes.yaxis, low, high)
@@ -93,7 +94,7 @@ def log_y(axes: Axes, low: int, high: int) -> None:
 def log_y_if_wide(axes: Axes, values: Array) -> None:
     finite = values[np.isfinite(values)]
     if finite.size and finite.max() > 10 * finite.min() > 0:
-        log_y(axes, *decades(finite, most=40))
+        log_y(axes, finite, most=40)
 
 
 def shade_domain(axes: Axes, x: Array, domain: tuple[float, float]) -> None:
