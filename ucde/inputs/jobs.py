@@ -66,8 +66,8 @@ def train_uncertain(
 
 
 def _first_tolerance(problem: Problem) -> float:
-    """Each further input makes accuracy dearer. Later rounds tighten it where the spread is too small for that."""
-    return {2: 1e-4, 3: 3e-4, 4: 1e-3}.get(len(problem.inputs) + (not problem.is_ode), 3e-3)
+    """Each further input makes accuracy dearer. Later rounds tighten it where that is needed, or cheap."""
+    return {2: 2e-3, 3: 4e-3}.get(len(problem.inputs), 1e-2)
 
 
 def _scouted(problem: Problem, measurements: Measurements, seed: int) -> tuple[Focus, float] | None:

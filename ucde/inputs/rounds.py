@@ -21,6 +21,7 @@ MAX_PARAMETERS = 50
 ROUNDS = 4
 ERROR_TO_NOISE, ERROR_TO_SPREAD = 0.2, 0.3  # at which the numerics add 2% and 4% to a deviation
 RIM, RIM_SHARE = 0.85, 0.06  # of the focus's reach, and the part of a variance that may come from beyond it
+CHEAP_STEPS, FINE = 30, 1e-4  # a bundle that took fewer steps is made finer, for queries at given values
 MARGIN = 1.25  # of a focus around a posterior
 
 Build = Callable[[Focus, float], Family]  # a solver for this range of the parameters, at this tolerance
@@ -44,7 +45,11 @@ class Round:
 
     def next_plan(self) -> Plan | None:
         plan, tolerance = self.plan, self.plan.tolerance
-        reached = self.posterior.family.report.metrics.get("stage1/estimated_error", tolerance)
+        report = self.posterior.family.report
+        reached = report.metrics.get("stage1/estimated_error", tolerance)
+        is_cheap = 0 < len(report.curves.get("stage1/loss", ())) < CHEAP_STEPS and self.posterior.problem.is_ode
+        if is_cheap and self.excess <= 1 and not self.moved and min(reached, tolerance) > max(3 * FINE, plan.tightest):
+            return Plan(plan.focus, max(reached / 10, FINE), plan.tightest)
         focus = self.moved or (focus_on(self.posterior) if self.inference else plan.focus)
         if self.excess > 1:
             tolerance = max(min(tolerance, reached * max(0.5 / self.excess, 0.01)), plan.tightest)
@@ -70,7 +75,8 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
         rounds.append(played)
     last = rounds[-1]
     posterior, own = last.posterior, last.posterior.family.report
-    posterior.report = Report(dict(own.metrics), own.curves, list(own.warnings) if last.excess > 1 else [])
+    is_binding = last.excess > 1 or plan.tolerance == plan.tightest  # otherwise a missed tolerance is of no account
+    posterior.report = Report(dict(own.metrics), own.curves, list(own.warnings) if is_binding else [])
     posterior.report.warnings += _lost_members(posterior)
     if last.inference:
         last.inference.conclude()

@@ -55,17 +55,20 @@ class Context:
             for weights, loss in descend(objective, window.weights, self.settings.optimizer, self.effort, damping):  # noqa: B007
                 history.append(loss**0.5)
                 yield {"loss": loss}
-                if stop(history) or self.effort.left <= 0:
+                if stop(history):
                     break
         return replace(window, weights=weights), history
 
     def estimate(self, solution: Solution) -> Estimate:
-        """For a bundle, the worst over its centre and a deviation's double to each side along each direction."""
+        """For a bundle, the worst over its centre and a step to each side along each direction."""
         problem, focus = solution.problem, solution.windows[0].focus
         count = len(problem.priors)
-        corners = 0.5 + 0.4 * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
+        corners = 0.5 + 0.36 * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
         values = focus.values(problem, corners) if count else corners
         estimates = [estimate_error(solution, uncertain=row) for row in values]
         for estimate in estimates:
-            self.effort.spend(2e-3 * len(solution.windows) + (4e-6 if problem.is_ode else 1e-5 if len(problem.variables) == 2 else 5e-5) * estimate.error.size)
+            self.effort.spend(
+                2e-3 * len(solution.windows)
+                + (4e-6 if problem.is_ode else 1e-5 if len(problem.variables) == 2 else 5e-5) * estimate.error.size
+            )
         return max(estimates, key=lambda estimate: estimate.relative)

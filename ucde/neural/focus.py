@@ -46,6 +46,12 @@ class Focus:
         """Parameter values for points of the unit cube."""
         return from_standard(problem, self.standard(unit))
 
+    def weights(self, problem: Problem, values: np.ndarray) -> np.ndarray:
+        """What nearly undoes the excess of points in the tails, where a fit would otherwise spend all its effort."""
+        squares = ((4 * self.inputs(problem, values)) ** 2).sum(axis=1)
+        weights = np.exp(-0.45 * (1 - self.spread**-2) * squares)
+        return weights / weights.mean()
+
     def inputs(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         """The network's inputs, mostly within [-1, 1]: linear in each parameter, or in a log-normal's logarithm."""
         coordinates = np.empty_like(values)

@@ -7,7 +7,7 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.neural.context import Context, Training
 from ucde.neural.error.estimate import Estimate
-from ucde.neural.objective import Collocation, objective_for
+from ucde.neural.objective import Collocation, Objective, objective_for
 from ucde.neural.optimizers import Damping
 from ucde.neural.sampling import box_points, unit_points
 from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
@@ -16,7 +16,8 @@ from ucde.neural.window import Window
 from ucde.problems.breaks import jumps, pulses
 
 WIDTH, DEPTH, POINTS = 32, 1, 56
-BUNDLE_WIDTH, BUNDLE_DEPTH, BUNDLE_POINTS = 16, 2, 200
+BUNDLE_WIDTH, BUNDLE_DEPTH, BUNDLE_POINTS = 14, 2, 200
+BUNDLE_QUIET = 0.4  # activity below which the parameters limit the fit, so that a shorter window would not help
 MAX_STEPS, EASY_STEPS = 16, 8
 MIN_TARGET = 1e-13
 NEGLIGIBLE = 1e-6  # of an unknown's size so far: smaller values need no relative accuracy
@@ -33,7 +34,9 @@ def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]
     """Local residuals cannot show how errors grow later on, so the estimate decides whether to pass again, stricter."""
     problem = whole.problem
     breaks = np.union1d(jumps(problem, 0, *problem.domain[0]), pulses(problem, 0, *problem.domain[0]))
-    demand = _Demand(5.0 * context.tolerance, NEGLIGIBLE * _forced_sizes(context, whole, breaks))
+    demand = _Demand(
+        (0.3 if problem.priors else 5.0) * context.tolerance, NEGLIGIBLE * _forced_sizes(context, whole, breaks)
+    )
     best: tuple[Solution, Estimate] | None = None
     for _ in range(MAX_PASSES):
         windows: list[Window] = []
@@ -47,11 +50,17 @@ def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]
                 return best
         solution = Solution(tuple(windows))
         estimate = context.estimate(solution)
+        is_stalled = bool(problem.priors and best and estimate.relative > best[1].relative / 2)
         if best is None or estimate.relative < best[1].relative:
             best = solution, estimate
-        if estimate.relative <= context.tolerance or context.effort.left <= 0 or demand.target <= MIN_TARGET:
+        if (
+            estimate.relative <= context.tolerance
+            or context.effort.left <= 0
+            or demand.target <= MIN_TARGET
+            or is_stalled
+        ):
             break
-        tightening = max(0.2 * context.tolerance / estimate.relative, 1e-4)
+        tightening = max((0.5 if problem.priors else 0.2) * context.tolerance / estimate.relative, 1e-4)
         demand = _Demand(
             max(demand.target * tightening, MIN_TARGET), np.minimum(demand.floors, NEGLIGIBLE * estimate.sizes)
         )
@@ -132,24 +141,36 @@ def _train(
         sizes = np.maximum(rms(window.lift(training.points, window.value_terms)), window.scales)
     else:
         sizes = measured(window, fresh.points)[0]
-    steps, aim = 0, 0.7 * target
+    steps, aim, spent = 0, 0.7 * target, context.effort.spent
 
     def stop(history: list[float]) -> bool:
         left = MAX_STEPS * (3 if problem.priors else 1) - steps - len(history)
         hopeless = len(history) > 5 and history[-1] * (history[-1] / history[-3]) ** (left / 1.5) > aim
+        hopeless &= not problem.priors or len(history) > 11
         return not history[-1] > aim or left <= 0 or hopeless
 
-    for _ in range(3):
+    for attempt in range(3):
         window, history = yield from context.fit(window, training, np.maximum(sizes, floors), damping, stop)
         steps += len(history) - 1
-        if not history[-1] <= aim:
+        if not (history[-1] <= aim or (problem.priors and np.isfinite(history[-1]))):
             break
         sizes, scales = measured(window, fresh.points)
-        residual = objective_for(window, fresh, np.maximum(sizes, floors)).initial
-        if residual <= 1.5 * target:
-            return rescaled(window, scales), sizes, steps
+        check = objective_for(window, fresh, np.maximum(sizes, floors))
+        if check.initial <= 1.5 * target:
+            return rescaled(window, scales), sizes, steps // 2 if problem.priors else steps
+        if problem.priors and (history[-1] > aim or attempt == 2):
+            is_enough = _is_short_enough(context, window, check, context.effort.spent - spent)
+            return rescaled(window, scales), sizes, MAX_STEPS if is_enough else None
         training, fresh = fresh, _collocation(context, window, len(fresh.points) * 3 // 2)
     return window, sizes, None
+
+
+def _is_short_enough(context: Context, window: Window, check: Objective, cost: float) -> bool:
+    """Whether a bundle's window must do although it missed its target: a shorter one would not help, or cost too much."""
+    activity, (length,) = np.linalg.norm(check.groups[0].activity), window.length
+    lengths_left = (window.problem.domain[0][int(length > 0)] - window.origin[0]) / length
+    is_last_affordable = 2 * lengths_left * cost > context.effort.left
+    return bool(10 * check.initial < activity and (activity < BUNDLE_QUIET or is_last_affordable))
 
 
 def _collocation(context: Context, window: Window, count: int) -> Collocation:
@@ -166,6 +187,11 @@ def _with_new_network(context: Context, window: Window, points: np.ndarray) -> W
     scales = natural_scales(window, points)
     if window.previous:
         scales = np.maximum(scales, window.previous.scales * min(1, abs(window.length[0] / window.previous.length[0])))
+    if problem.priors and window.previous and window.previous.previous:
+        # The flow from a state is much the same in the next window, so the hidden layers are worth keeping.
+        network, weights = window.previous.network, window.previous.weights.clone()
+        weights[-network.counts[-1] :] = 0
+        return replace(window, scales=scales, network=network, weights=weights)
     centres = 1.1 * (2 * unit_points(width, len(problem.inputs), rng) - 1)
     slopes = rng.standard_normal(centres.shape) * 0.5
     slopes[:, 0] = rng.choice([-1, 1], width) * rng.uniform(0.5, 1.5, width) * 2.0 / (2 if problem.priors else 1)

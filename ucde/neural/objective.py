@@ -44,7 +44,7 @@ class Rows:
             probed = relations.magnitudes(relations.linearise(points, probe)[1], sizes, window.length)
             magnitudes = np.where(magnitudes > 0, magnitudes, np.where(probed > 0, probed, 1.0))
         arguments = [torch.as_tensor(np.array(value), device=device) for value in coordinates(window.problem, points)]
-        factors = np.sqrt(shares) / magnitudes
+        factors = np.sqrt(shares * window.importance(points)) / magnitudes
         activity = np.nan_to_num(np.abs(slopes * terms[relations.columns] * factors[relations.rows])).sum(axis=0)
         return cls(
             relations, stencil, arguments, torch.as_tensor(factors, device=device), residuals * factors, activity

@@ -78,8 +78,9 @@ def measured(window: Window, points: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """Each unknown's size, and the size of the network's part in it."""
     stencil = window.stencil(points, window.value_terms)
     values = stencil.terms(window.network, window.network.layers(window.weights)).cpu().numpy()
-    sizes = rms(values)
-    return sizes, np.maximum(rms(values - stencil.offset.cpu().numpy()), 1e-3 * sizes)
+    weights = np.sqrt(window.importance(points))
+    sizes = rms(weights * values)
+    return sizes, np.maximum(rms(weights * (values - stencil.offset.cpu().numpy())), 1e-3 * sizes)
 
 
 def check_finite(window: Window, points: np.ndarray) -> None:

@@ -168,6 +168,10 @@ class Window:
             window._final_states[key] = window.evaluate(ends, window._carried_terms)
         return self._final_states[key][:, index]
 
+    def importance(self, points: np.ndarray) -> np.ndarray | float:
+        """How much each point's parameters count, with a mean of one."""
+        return self.focus.weights(self.problem, points[:, len(self.origin) :]) if self.problem.priors else 1.0
+
     @property
     def state_inputs(self) -> int:
         """A marching bundle also sees the state that it starts from, which may depend wildly on the parameters."""
