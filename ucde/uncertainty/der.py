@@ -75,6 +75,11 @@ class EvidentialPosterior(SecondStage):
         return StudentT(mean, std * np.sqrt(1 - 2 / freedom), freedom)
 
 
+def _inverse_size(norms: Tensor) -> Tensor:
+    size = norms.square().mean(dim=-2).sqrt()
+    return torch.where(size > 0, 1 / size, 0)
+
+
 class Head:
     """Exact data have no best ε but zero, so each step observes the first stage with fresh noise, enforced like γ."""
 
@@ -84,12 +89,7 @@ class Head:
         norms = design.norm(dim=-1, keepdim=True)
         self.is_free = norms[..., 0] > 0
         self.design = torch.where(norms > 0, design / norms, 0)
-        typical = norms.square().mean(dim=-2).sqrt()
-        self.units = torch.where(typical > 0, 1 / typical, 0)
-        if layer.coupled:  # the unknowns share their weights, and so the weights' unit
-            self.shift_unit = self.units.where(typical > 0, math.inf).amin(dim=1, keepdim=True).nan_to_num(posinf=0)
-        else:
-            self.shift_unit = self.units
+        self.units, self.shift_unit = _inverse_size(norms), _inverse_size(layer.rows(norms))
         # Features are centred and averaged, so that the bias learns the level of ε and they only how it varies.
         tap = regression.stencil.taps[0]
         features = network.features(network.layers(start), tap.inputs, tap.streams)[:, 0].mT

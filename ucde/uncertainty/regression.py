@@ -34,7 +34,18 @@ def default_points(network: Network) -> int:
 def network_part(stencil: Stencil, network: Network, weights: Tensor) -> Tensor:
     """What networks with these weights (..., size) add to the stencil's terms, as (..., terms, points)."""
     layers = network.layers(weights)
-    return stencil.linear_part(lambda tap: network.forward(layers, tap.inputs, tap.streams))
+
+    def jet_at(tap: Tap) -> Tensor:
+        if len(tap.streams.orders) > 1:
+            return network.forward(layers, tap.inputs, tap.streams)
+        # Drawing spends its time here. Points run along the last axis, and tanh z = 2 sigmoid(2z) - 1 is much faster.
+        values = tap.inputs[..., 0, :, :].mT
+        for matrix, bias in layers[:-1]:
+            values = ((2 * matrix.mT) @ values).add_(2 * bias.mT).sigmoid_().mul_(2).sub_(1)
+        matrix, bias = layers[-1]
+        return (matrix.mT @ values).add_(bias.mT).mT.unsqueeze(-3)
+
+    return stencil.linear_part(jet_at)
 
 
 def weight_sizes(network: Network, weights: Tensor) -> Tensor:
@@ -59,11 +70,12 @@ class Regression:
     stencil: Stencil  # divided by the noise
     targets: Tensor  # (windows, unknowns, points)
     start: Tensor  # the first stage's weights
+    sizes: Tensor  # the prior's unit for each weight
 
     def prior(self, settings: Bayesian) -> tuple[Tensor, Tensor]:
         """Each weight's mean and deviation."""
         mean = self.start if settings.prior_mean == "first_stage" else torch.zeros_like(self.start)
-        return mean, settings.prior_std * weight_sizes(self.network, self.start)
+        return mean, settings.prior_std * self.sizes
 
     def take(self, rows: list[int]) -> Self:
         taps = tuple(replace(tap, inputs=tap.inputs[rows], weights=tap.weights[rows]) for tap in self.stencil.taps)
@@ -73,6 +85,7 @@ class Regression:
             stencil=replace(self.stencil, taps=taps),
             targets=self.targets[rows],
             start=self.start[rows],
+            sizes=self.sizes[rows],
         )
 
 
@@ -93,7 +106,17 @@ def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator)
             taps = tuple(map(_stacked, zip(*(stencils[index].taps for index in indices))))
             stencil = replace(stencils[indices[0]], taps=taps)
             start = torch.stack([windows[index].weights for index in indices])
-            yield Regression(indices, network, stencil, network_part(stencil, network, start), start)
+            sizes = torch.stack([_prior_sizes(windows[index], first.estimate.sizes) for index in indices])
+            yield Regression(indices, network, stencil, network_part(stencil, network, start), start, sizes)
+
+
+def _prior_sizes(window: Window, solution_sizes: np.ndarray) -> Tensor:
+    """The prior lets an unknown move by its own size, also in a window where the first stage found it nearly still."""
+    sizes = weight_sizes(window.network, window.weights)
+    least = np.divide(solution_sizes, window.scales, out=np.zeros_like(solution_sizes), where=window.scales > 0)
+    for part in window.network.layers(sizes)[-1]:
+        part.clamp_(min=sizes.new_tensor(least))
+    return sizes
 
 
 def _observed(first: FirstStage, window: Window, points: np.ndarray, settings: Observed) -> Stencil:

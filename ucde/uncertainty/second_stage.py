@@ -48,4 +48,5 @@ def _tensors(value: object) -> object:
 
 
 def in_order(by_window: dict[int, Tensor]) -> list[Tensor]:
-    return [by_window[index] for index in range(len(by_window))]
+    """Copied out of their batch: BLAS rounds by memory alignment, and a reloaded run must give the same digits."""
+    return [by_window[index].clone(memory_format=torch.contiguous_format) for index in range(len(by_window))]

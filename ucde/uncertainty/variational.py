@@ -1,6 +1,7 @@
 """A Gaussian for each weight, fitted by stochastic gradients of the evidence lower bound."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,18 +26,18 @@ from ucde.uncertainty.second_stage import in_order
 PROBES = 32  # of the curvature
 
 
-class Estimator:
+class Estimator(ABC):
     """Of the expected misfit's gradients, by the mean and by the perturbation. This is what a method chooses."""
 
     def __init__(self, regression: Regression) -> None:
         self.misfit = Misfit(regression)
 
-    def refresh(self, rng: np.random.Generator) -> None:
+    def refresh(self, rng: np.random.Generator) -> None:  # noqa: B027
         """Called before each block of steps."""
 
+    @abstractmethod
     def __call__(self, mean: Tensor, perturbation: Tensor) -> tuple[Tensor, Tensor]:
         """The residuals, and the two gradients of half their squared norm."""
-        raise NotImplementedError
 
 
 @dataclass(eq=False)
