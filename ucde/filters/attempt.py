@@ -56,7 +56,7 @@ class Spread:
 @dataclass
 class Attempt:
     path: Path
-    spread: Spread | None  # None once released to save memory
+    spread: Spread | None  # None if it is left to `Method.repeat`
     recipe: dict  # plain data from which the method repeats this attempt on the path's mesh
     tolerance: float = np.inf  # of the steps
     quiet: Array | bool = False  # unknowns that showed no size of their own at the start

@@ -14,6 +14,7 @@ GAIN = 1 / 20  # the check's error, relative to that of the solution it checks
 MARGIN = 2  # for the check's own error
 ROUNDS = 8
 NEAR, FAR = 5, 41  # nodes of the check that the envelope looks across
+LOOSEST = 1e-2  # the check of a coarser solution is not to be trusted
 LOST = 0.1  # a relative error at which a solution no longer tracks the true one
 EPSILON = float(np.finfo(float).eps)
 
@@ -72,6 +73,7 @@ def refine(
         tell(measured)
         return measured, check
 
+    tolerance = min(tolerance, LOOSEST)
     latest, check = checked(method.first(tolerance))
     previous, cause = latest, "rounding errors, or the problem's sensitivity to them, allow no better"
     for _ in range(ROUNDS):
@@ -100,7 +102,10 @@ def refine(
 
 
 def envelope(measured: Measured, origin: float | None) -> Array:
-    """A deviation for each node: the largest error nearby, since the error's own zeros are not known exactly."""
+    """A deviation for each node: the largest error nearby, since the error's own zeros are not known exactly.
+
+    From an `origin` outwards, the deviation stays as large as the solution once that is lost.
+    """
     errors = measured.errors
     far = min(max(len(errors) // 16 * 2 + 1, NEAR), FAR)
     std = np.maximum(maximum_filter1d(errors, NEAR, axis=0), 0.1 * maximum_filter1d(errors, far, axis=0))

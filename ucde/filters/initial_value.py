@@ -74,12 +74,14 @@ class InitialValue:
         affordable = MEAN_BYTES // (8 * (order + 1) * self.equations.size)
         if settings.steps and 2 * settings.steps > affordable:
             raise InputError(f"steps: at most {affordable // 2:,} fit in memory for this problem")
+        loosest = min(LOOSEST, 10.0 ** (top + 1 - order))  # a high order rings on long steps
         return Plan(
             structure,
             order,
-            tolerance=min(tolerance * STEP_SHARES[structure], LOOSEST),
+            tolerance=min(tolerance * STEP_SHARES[structure], loosest),
             max_steps=affordable if settings.steps else min(settings.max_steps, affordable),
             constant_diffusion=settings.calibration == "global",
+            forgets=settings.calibration == "error",
             is_fixed=settings.steps is not None,
             watch_stiffness=structure == "shared" and settings.linearization == "auto",
         )

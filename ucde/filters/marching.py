@@ -25,7 +25,7 @@ KEPT_BYTES = 256 * 2**20  # of records; later ones are computed again for the sm
 REJECTED = 100.0  # times the tolerance: a rejection upsets the gain, so it is kept for real failures
 FEWEST_STEPS = 16
 FIRST_NODES = 512  # after which stiffness is first judged
-STIFF_STEPS = 1500  # still to go, for which the first-order filter is worth starting again
+STIFF_STEPS = 400  # still to go, per unknown, for which the first-order filter is worth starting again
 
 
 class Stiff(Exception):
@@ -47,6 +47,7 @@ class Plan:
     tolerance: float  # of each step
     max_steps: int
     constant_diffusion: bool = False
+    forgets: bool = False  # whether the covariance serves the mean alone, and need not accumulate
     is_fixed: bool = False  # whether the steps are given
     watch_stiffness: bool = False
     shrink: float = 2.0  # steps are at most this times those of the guiding mesh
@@ -89,8 +90,11 @@ class March:
         plan, layout, top = self.plan, self.layout, self.equations.top
         step = np.inf
         if not plan.is_fixed:
-            step = start.duration * (0.5 * plan.tolerance ** (1 / (plan.order - top + 2)) if start.is_exact else 1e-9)
-            step = max(step, 1e-13 * abs(time))
+            # Past a singular start, the error may fall as slowly as the square root of the first step.
+            share = (
+                0.5 * plan.tolerance ** (1 / (plan.order - top + 2)) if start.is_exact else 1e-2 * plan.tolerance**1.5
+            )
+            step = max(start.duration * share, 1e-13 * abs(time))
         low, high = self.equations.problem.extent[0]
         length = high - low if plan.constant_diffusion else 0.0
         limit, longest = (np.inf, np.inf) if plan.is_fixed else (REJECTED, (high - low) / FEWEST_STEPS)
@@ -106,7 +110,7 @@ class March:
             0.0,
             0.0,
         )
-        walk = np.array([(*settings, top, plan.structure == "dense", 0, 0, 0, 0, 0)], stepping.WALK)
+        walk = np.array([(*settings, top, plan.structure == "dense", plan.forgets, 0, 0, 0, 0, 0)], stepping.WALK)
         scales, least = self.scales, start.levels * np.where(start.quiet, 1, stepping.DEPTH)
         np.maximum(scales[stepping.LEAST], least, out=scales[stepping.LEAST])
         scales[stepping.LEVEL] = scales[stepping.UNIT] = np.maximum(start.levels, scales[stepping.LEVEL])
@@ -149,10 +153,9 @@ class March:
 
     def _check(self, status: int, record: Record, direction: float, end: float, strained: int) -> None:
         time, steps = record.times[-1], len(record.times) - 1
-        if status == stepping.FULL and self.plan.watch_stiffness and 2 * strained > steps:
-            # The dense filter's step costs about `size` times as much.
-            if (end - time) / abs(record.units[-1]) > STIFF_STEPS * min(self.layout.size, 20) / 4:
-                raise Stiff
+        is_strained = status == stepping.FULL and self.plan.watch_stiffness and 2 * strained > steps
+        if is_strained and (end - time) / abs(record.units[-1]) > STIFF_STEPS * min(self.layout.size, 20):
+            raise Stiff
         if status <= stepping.DONE and self.steps <= self.plan.max_steps:
             return
         problem, size, top = self.equations.problem, self.layout.size, self.equations.top

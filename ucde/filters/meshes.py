@@ -22,10 +22,11 @@ def adapted_lengths(mesh: Array, excess: Array, order: int, most_growth: float) 
     return np.clip(lengths, present / 4, present * most_growth)
 
 
-def spread_nodes(mesh: Array, lengths: Array, fixed: Array) -> Array:
+def spread_nodes(mesh: Array, lengths: Array, fixed: Array, fewest: int) -> Array:
     """A mesh through the `fixed` nodes, with steps of about `lengths` at the nodes of `mesh`, or shorter to be smooth.
 
     Each length is first lowered to the least of lengths[k] + GRADING |x - mesh[k]|, and is linear between nodes.
+    Two fixed nodes have at least `fewest` steps between them.
     """
     ramp = GRADING * (mesh - mesh[0])
     rising, falling = (
@@ -37,7 +38,7 @@ def spread_nodes(mesh: Array, lengths: Array, fixed: Array) -> Array:
     rates = np.log(lengths[1:] / lengths[:-1]) + 1e-12
     counts = np.append(0, np.cumsum(np.diff(mesh) / lengths[:-1] * rates / np.expm1(rates)))
     marks = counts[mesh.searchsorted(fixed)]
-    parts = np.where(np.diff(fixed) > 0, np.maximum(np.ceil(np.diff(marks) - 1e-6), 2), 1).astype(int)
+    parts = np.where(np.diff(fixed) > 0, np.maximum(np.ceil(np.diff(marks) - 1e-6), fewest), 1).astype(int)
     firsts = np.append(0, np.cumsum(parts))
     wanted = np.interp(np.arange(firsts[-1] + 1), firsts, marks)
     cells = np.clip(counts.searchsorted(wanted, "right") - 1, 0, len(mesh) - 2)

@@ -155,7 +155,7 @@ class RungeKutta:
         return Attempt(Path.joined(paths), Spread(pieces, np.zeros(equations.size, int)), {"steps": count})
 
     def _scales(self, highest: Array) -> Array:
-        """One step from a diffuse prior says nothing of the noise. The highest coefficient's increments are that noise."""
+        """One step from a diffuse prior says nothing of the noise. The top coefficient's increments are it."""
         changes = np.abs(np.gradient(highest, axis=0) if len(highest) > 1 else highest)
         if self.settings.calibration == "global":
             changes[:] = np.sqrt(np.mean(changes**2, axis=0))

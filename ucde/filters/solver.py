@@ -96,7 +96,7 @@ class Solver:
 
         if self.settings.calibration == "error":
             measured, cause = refine(method, tolerance, self.problem.domain[0], self.settings.steps is not None, tell)
-            attempt, band = measured.attempt, (measured.mesh, envelope(measured, self.problem.start))
+            attempt, band = measured.attempt, (measured.mesh, envelope(measured, self.problem.start if cause else None))
             report.metrics["solve/error"] = measured.worst
             if cause:
                 name = self.problem.unknowns[measured.relative.argmax()]

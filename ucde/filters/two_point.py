@@ -16,12 +16,14 @@ from ucde.marginals import Array
 from ucde.problems.compiled import evaluate
 from ucde.settings.solve import SolveSettings
 
-FIRST_STEPS = 24
+FIRST_STEPS = (10, 24)  # for a loose tolerance and a tight one
 RETRIES = (4, 16, 64)  # times the first mesh, where the iteration fails on it
 MAX_NODES = 50_000
 ADAPTATIONS = 24
-TIGHTEST = 1e-14
-UNDETERMINED = 1e8
+TIGHTEST, LOOSEST = 1e-14, 1e-4  # of a step's error
+UNRESOLVED, CAREFUL = 1e-2, 1e-6  # a step's error that reveals a hard problem, and the loosest that is safe for one
+REACHABLE = 1e-9
+UNDETERMINED = 1e8  # a magnification of the noise
 
 
 class TwoPoint:
@@ -40,18 +42,21 @@ class TwoPoint:
         jumps, self.pulses = self.equations.breaks(parameters)
         places = np.setdiff1d(np.append(conditions.positions, ends), jumps)
         self.fixed = np.sort(np.concatenate([places, jumps, jumps]))
-        self.evaluations = 0
+        self.evaluations, self.fewest_steps = 0, FIRST_STEPS[1]
 
     def first(self, tolerance: float) -> Attempt:
-        tolerance = np.inf if self.settings.steps else max(tolerance, TIGHTEST)
-        mesh = self._even_mesh(self.settings.steps or FIRST_STEPS)
+        if self.settings.calibration == "error":  # so that there is an answer, should the tolerance be out of reach
+            tolerance = max(tolerance, REACHABLE)
+        self.fewest_steps = round(min(max(3.3 * tolerance ** (-1 / 7), FIRST_STEPS[0]), FIRST_STEPS[1]))
+        tolerance = np.inf if self.settings.steps else min(max(tolerance, TIGHTEST), LOOSEST)
+        mesh = self._even_mesh(self.settings.steps or self.fewest_steps)
         attempt = self.start and self._adapt(mesh, self.start, None, tolerance)
         attempt = attempt or self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt and not self.equations.problem.guess:
             attempt = self._by_continuation(mesh, tolerance)
         for density in () if self.settings.steps else RETRIES:
             if not attempt:
-                mesh = self._even_mesh(FIRST_STEPS * density)
+                mesh = self._even_mesh(self.fewest_steps * density)
                 attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt:
             raise self._no_convergence()
@@ -115,7 +120,7 @@ class TwoPoint:
             densest = mesh[np.argmin(at_nodes(np.diff(mesh)))]
             raise TooFine(
                 f"the mesh grew past its budget of {min(MAX_NODES, self.settings.max_steps):,} steps, most of all near "
-                f"{self.equations.problem.variables[0]} = {densest:.6g}; the solution may be singular there, or oscillate"
+                f"{self.equations.problem.variables[0]} = {densest:.6g}; the solution may be singular or oscillate"
             )
         return Smoother(self.conditions, self.tapes, mesh, self.order, inertia)
 
@@ -125,7 +130,7 @@ class TwoPoint:
         if not self.settings.steps:
             mesh = subdivided(mesh, 2)
             lengths = np.minimum(lengths[0], 2 * at_nodes(np.diff(mesh)))
-        return spread_nodes(mesh, lengths, self.fixed)
+        return spread_nodes(mesh, lengths, self.fixed, self.order + 1)
 
     def _guess(self, mesh: Array) -> Path:
         """The file's guess or zero, plus the simplest curve that makes it meet the conditions."""
@@ -185,14 +190,18 @@ class TwoPoint:
             if states is None:
                 return None
             path, sizes = Path(mesh, smoother.units, states).lowered(self.equations.shifts), smoother.sizes
-            excess = self._step_errors(smoother, states) / tolerance
+            errors = self._step_errors(smoother, states)
+            if errors.max() > UNRESOLVED and not self.settings.steps:
+                tolerance = min(tolerance, CAREFUL)
+            excess = errors / tolerance
             if excess.max() < 4:
                 break
             lengths = adapted_lengths(mesh, excess, self.order, 1.5 if adaptation < coarsenings else 1.0)
-            mesh = spread_nodes(mesh, np.minimum(lengths, np.ptp(self.ends) / FIRST_STEPS), self.fixed)
+            mesh = spread_nodes(
+                mesh, np.minimum(lengths, np.ptp(self.ends) / self.fewest_steps), self.fixed, self.order + 1
+            )
         self._latest = smoother.last
-        spread = Spread([smoother.last], self.equations.shifts)
-        return Attempt(path, spread, {"sizes": smoother.sizes.tolist()}, tolerance, is_finest=tolerance <= TIGHTEST)
+        return Attempt(path, None, {"sizes": smoother.sizes.tolist()}, tolerance, is_finest=tolerance <= TIGHTEST)
 
     def _step_errors(self, smoother: Smoother, states: Array) -> Array:
         """The change of the highest derivative over each step: the first term that the prior cannot represent."""

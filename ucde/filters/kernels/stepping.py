@@ -17,14 +17,18 @@ LEVEL, LEAST, SIGN, ROUNDING, UNIT = range(5)
 UNSEEN, CHANGING = 0.0, 2.0  # besides the two signs
 LARGEST = 1e140  # its square must be a number
 SMALLEST = 1e-100
-SURPRISE = 1000.0
+SURPRISE = 1e3  # times the expected residual
+MEMORY = 1e4  # times one step's noise; a steady filter of order 8 stays below a few hundred
 DEPTH = 1e-6  # below this share of its peak, the error of an unknown that changes sign is held in absolute terms
 
 # One record of this type is the loop's settings and its memory between calls.
 WALK = np.dtype(
     [(name, float) for name in ("tolerance", "limit", "direction", "early", "late", "length", "shrink", "longest")]
     + [(name, float) for name in ("step", "diffusion", "error")]
-    + [(name, np.int64) for name in ("top", "first_order", "stop", "guide", "steps", "strained", "evaluations")]
+    + [
+        (name, np.int64)
+        for name in ("top", "first_order", "forgets", "stop", "guide", "steps", "strained", "evaluations")
+    ]
 )
 
 
@@ -103,7 +107,7 @@ def _diffuse(record: Record, node: int, work: Work, scales: Array, walk: Any, fi
     """
     ratio, levels, amplitudes = work.transition[1, 1], len(work.noise), record.amplitudes[node]
     steady = walk.diffusion * (work.transition[-1, -1] if ratio < 1 else ratio * ratio)
-    diffusion = max(min(fitted, 2 * steady), 0.3 * steady) if steady else fitted
+    diffusion = max(min(fitted, 4 * steady), 0.3 * steady) if steady else fitted
     while True:
         for i in range(len(amplitudes)):
             if walk.length:
@@ -118,6 +122,22 @@ def _diffuse(record: Record, node: int, work: Work, scales: Array, walk: Any, fi
         if walk.length or diffusion >= fitted or not fitted > SURPRISE * math.sqrt(expected):
             return diffusion
         diffusion = fitted
+
+
+@inner
+def _forget(record: Record, node: int, columns: int) -> None:
+    """Bound the accumulated variance of the values, as an observation that agrees with the mean would.
+
+    The equation says nothing about a shift along its own solutions, but successive linearisations disagree a little
+    about that direction. Against a large variance this passes for information, and throws the mean far off.
+    """
+    factors, block = record.factors, record.amplitudes.shape[1]
+    for column in range(columns):
+        largest = 0.0
+        for i in range(block):
+            largest = max(largest, abs(factors[node, column - column % block + i, column]) / record.amplitudes[node, i])
+        for row in range(column, factors.shape[1] if largest > MEMORY else 0):
+            factors[node, row, column] *= MEMORY / largest
 
 
 @inner
@@ -155,6 +175,8 @@ def _filter_step(tape: Tape, record: Record, node: int, work: Work, scales: Arra
         return left * spread
     correct(record, node, work.rows, work.residuals)
     walk.diffusion = diffusion
+    if walk.first_order and walk.forgets:
+        _forget(record, node, top * size)
     # Stiffness: the correction moves the field much, although the solution hardly changes within the step.
     change = 0.0
     for i in range(0 if walk.first_order else size):
@@ -208,7 +230,7 @@ def _measure_rounding(tape: Tape, record: Record, node: int, work: Work, scales:
     _evaluate(tape, record.means, node, work.raw, 1e-11, tape.needed, work.spare)
     walk.evaluations += 2
     # The prediction magnifies rounding by up to a thousand. A tight tolerance pays for short steps instead.
-    share = min(max(1e10 * walk.tolerance, 1e-3), 1.0)
+    share = min(max(1e10 * walk.tolerance, 0.05), 1.0)
     for i in range(len(work.spare)):
         response = abs(work.spare[i] - work.residuals[i]) * share
         scales[ROUNDING, i] = max(response, 0.5 * scales[ROUNDING, i]) if response < np.inf else 0.0
@@ -243,7 +265,7 @@ def advance(
 ) -> tuple[int, int]:
     """Fill the record from entry 1 on. Returns the last node and why the loop ended.
 
-    Steps land on every one of `stops`, and if no `limit` is set on the error on those only. No step is longer than `shrink`
+    Steps land on every one of `stops`, and on those only if the error has no `limit`. No step is longer than `shrink`
     times the step of the mesh `guide` at that place.
     """
     walk, levels = walks[0], len(work.noise)
