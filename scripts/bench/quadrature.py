@@ -7,18 +7,18 @@ import os
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
-import itertools  # noqa: E402
-import math  # noqa: E402
-import sys  # noqa: E402
-import time  # noqa: E402
-import warnings  # noqa: E402
+import itertools
+import math
+import sys
+import time
+import warnings
 
-import numpy as np  # noqa: E402
-from scipy import special  # noqa: E402
+import numpy as np
+from scipy import special
 
-import ucde  # noqa: E402
-from ucde.problems.files import find_source  # noqa: E402
-from ucde.problems.integral import build_integral, exact_integral  # noqa: E402
+import ucde
+from ucde.problems.files import find_source
+from ucde.problems.integral import build_integral, exact_integral
 
 # The sum of a member's difficulty parameters.
 FAMILIES = {
@@ -31,7 +31,7 @@ FAMILIES = {
 }
 SIZES = ((1, 30), (2, 60), (3, 100), (5, 100), (10, 150))  # dimension and budget
 MEMBERS = 10
-EMUKIT_SECONDS = 6
+EMUKIT_SECONDS = 4
 SEEDS = range(3)
 
 
@@ -87,7 +87,7 @@ def coverage():
 
 
 def emukit_trace(function, bounds, truth, seed):
-    """(seconds, evaluations, error, deviation) after each step of emukit's default loop, scoring not timed."""
+    """(seconds, evaluations, error) after each step of emukit's default loop, scoring not timed."""
     import GPy
     from emukit.model_wrappers.gpy_quadrature_wrappers import create_emukit_model_from_gpy_model
     from emukit.quadrature.loop import VanillaBayesianQuadratureLoop
@@ -106,10 +106,9 @@ def emukit_trace(function, bounds, truth, seed):
     loop, spent, trace = VanillaBayesianQuadratureLoop(method), time.process_time() - began, []
     while spent < EMUKIT_SECONDS:
         began = time.process_time()
-        loop.run_loop(batch, loop.loop_state.iteration + 1)
+        loop.run_loop(batch, 1)
         spent += time.process_time() - began
-        mean, variance = method.integrate()
-        trace.append((spent, len(method.X), abs(mean / truth - 1), np.sqrt(max(variance, 0)) / abs(truth)))
+        trace.append((spent, len(method.X), abs(method.integrate()[0] / truth - 1)))
     return trace
 
 
@@ -119,14 +118,14 @@ def our_trace(function, bounds, truth, seed):
     for budget in (8, 12, 16, 24, 32, 48, 64, 96, 128, 192):
         began = time.process_time()
         result = ucde.integrate(function, domain=bounds, budget=budget, seed=seed)
-        trace.append((time.process_time() - began, budget, abs(result.mean / truth - 1), result.std / abs(truth)))
+        trace.append((time.process_time() - began, budget, abs(result.mean / truth - 1)))
     return trace
 
 
 def settles(trace, error):
     """The step from which the error stays at or under this, so that a lucky crossing does not count."""
     last_above = max((index for index, step in enumerate(trace) if step[2] > error), default=-1)
-    return trace[last_above + 1] if last_above + 1 < len(trace) else (np.inf,) * 4
+    return trace[last_above + 1] if last_above + 1 < len(trace) else (np.inf,) * 3
 
 
 def emukit():
@@ -141,13 +140,15 @@ def emukit():
         figures = []
         for seed in SEEDS:
             theirs = emukit_trace(function, bounds, truth, seed)
-            error = max(step[2] for step in theirs[-5:])
-            their, our = settles(theirs, error), settles(our_trace(function, bounds, truth, seed), error)
+            held = [max(step[2] for step in theirs[first : first + 5]) for first in range(len(theirs) - 4)]
+            error, their = min(held), theirs[np.argmin(held)]
+            our = settles(our_trace(function, bounds, truth, seed), error)
             figures.append((error, *their[:2], *our[:2], their[0] / our[0]))
         formats = ("{:.0e}", "{:.2f} s", "{:.0f}", "{:.3f} s", "{:.0f}", "{:.0f}")
         rows.append([name, *(form.format(value) for form, value in zip(formats, np.median(figures, axis=0)))])
     header = ["Integral", "Relative error", "emukit", "its evaluations", "ucde", "its evaluations", "Times faster"]
-    table(f"Time to the error that emukit holds after {EMUKIT_SECONDS} s, median of {len(SEEDS)} seeds", header, rows)
+    title = f"Time to the least error that emukit holds for five steps within {EMUKIT_SECONDS} s"
+    table(f"{title}, median of {len(SEEDS)} seeds", header, rows)
 
 
 def wsabi():

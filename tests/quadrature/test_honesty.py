@@ -35,6 +35,7 @@ ONE_VARIABLE = {
     "far from zero": (lambda x: x - 1e9, [1e9, 1e9 + 2], 2, 1e-5),
     "large offset": (lambda x: 1e12 + sin(x), UNIT, 1e12 + 1 - cos(1), 1e-12),
     "moment": (lambda x: x**4, {"x": {"mean": 1, "std": 2}}, 73, 1e-4),
+    "undefined in the far tail": (lambda x: sqrt(x) ** 4, {"x": {"mean": 7, "std": 1}}, 50, 1e-5),
     "payoff": (lambda x: max(x - 1.47, 0), {"x": NORMAL}, stats.norm.pdf(1.47) - 1.47 * special.ndtr(-1.47), 0.05),
     "tail": (lambda x: float(x > 2.57), {"x": NORMAL}, special.ndtr(-2.57), 0.1),
 }

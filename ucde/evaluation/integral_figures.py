@@ -63,7 +63,7 @@ def _convergence(result: IntegralResult, source: Mapping[str, Any]) -> Figure:
 def _monte_carlo_spread(source: Mapping[str, Any], log_unit: float) -> float | None:
     """The deviation of one draw. The pilot evaluates the problem's expression, outside the run's budget."""
     try:
-        pilot = run(Evaluations.of(build_integral(source)), IntegrateSettings(rule="mc", budget=PILOT_DRAWS))
+        pilot = run(Evaluations.of(build_integral(source)), IntegrateSettings.of({"rule": "mc", "budget": PILOT_DRAWS}))
     except SolveError:  # it met a point where the expression is not finite, which the run itself did not
         return None
     return pilot.estimate.in_unit(log_unit)[1] * np.sqrt(PILOT_DRAWS)

@@ -122,7 +122,12 @@ class Bayes:
         """Replace pieces by others that suit the values better."""
 
     def _neediest(self) -> Piece:
-        return max(self.pieces, key=lambda piece: (not piece.spent, piece.estimate.in_unit(self.log_unit)[1]))
+        """A batch costs a share of a piece's nodes, so the deviation is weighed against their number."""
+
+        def need(piece: Piece) -> tuple[bool, float]:
+            return not piece.spent, piece.estimate.in_unit(self.log_unit)[1] / len(piece.region.values)
+
+        return max(self.pieces, key=need)
 
     def _distinct(self, nodes: Array) -> Array:
         return nodes[(np.abs(nodes[:, None] - self.values.nodes) > self.resolution).any(axis=2).all(axis=1)]
@@ -141,7 +146,7 @@ class Cutting(Bayes):
             if not piece.low < level < piece.high:
                 return
             ends = (piece.low, level), (level, piece.high)
-            halves = [Piece(self.new_region(Measure([Interval()])), *each, cut_from=self.measure) for each in ends]
+            halves = [Piece(self.new_region(Measure([Interval()])), low, high, self.measure) for low, high in ends]
             for half in halves:
                 half.update(self.values)
             self.pieces = [other for other in self.pieces if other is not piece] + halves
@@ -150,7 +155,7 @@ class Cutting(Bayes):
     def _where_to_cut(region: Region, estimate: Estimate) -> Array | None:
         nodes, kernel = region.values.nodes, region.process.kernel.name if region.process else None
         if not region.measure.is_interval:  # seen through its distribution function, a smooth tail turns singular
-            return region.change_point() if kernel in ("ou", "matern32") else None
+            return region.change_point() if kernel == "ou" else None
         if len(nodes) > LARGEST_PIECE:
             return np.median(nodes, keepdims=True)
         return region.change_point() if kernel != "se" or estimate.std > 1e-4 else None

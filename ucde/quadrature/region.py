@@ -58,6 +58,7 @@ class Region:
             return self.urgent[:most]
         count = min(most, max(len(self.values) // 4, 2))
         pool = nodes.candidates(self.measure, self.values.nodes, self.rng, count)
+        pool = pool[(np.abs(pool) <= self._reach()).all(axis=1)]
         if self.process is None:
             return nodes.spread_out(self.measure, self.values.nodes, pool, count)
         return self._choose(self.process, pool, count)
@@ -80,6 +81,11 @@ class Region:
         left, right = np.cumsum(surprises)[cuts], np.cumsum(surprises[::-1])[::-1][cuts]
         gains = -((cuts + 1) * np.log(left / (cuts + 1)) + (count - cuts) * np.log(right / (count - cuts))) / 2
         return self.values.nodes[order[[cuts[gains.argmax()]]]] if gains.max() > 6 else None
+
+    def _reach(self) -> Array:
+        """How far out nodes may go. A model may be undefined in a normal's far tails, so they must matter first."""
+        mass = np.abs(self.values.scaled()[0]) * np.exp(self.measure.log_density(self.values.nodes))
+        return np.abs(self.values.nodes[mass > 1e-5 * mass.max()]).max(axis=0, initial=5) + 1
 
     def _mismatch(self, new: Values) -> tuple[float, int] | None:
         if self.process is None:

@@ -63,8 +63,13 @@ HIDDEN_PEAK = "one or two nodes carry the whole integral, so its peak is not res
 class Rule(Protocol):
     """Integrates against the standard measure, whose mass is one."""
 
-    kernel: str  # the prior that the data favour
-    mismatch: tuple[float, int] | None  # r on the values that the last update brought, and their number
+    @property
+    def kernel(self) -> str:
+        """The prior that the data favour."""
+
+    @property
+    def mismatch(self) -> tuple[float, int] | None:
+        """r on the values that the last update brought, and their number."""
 
     def propose(self, most: int) -> Array:
         """The next nodes: at least one, and at most `most`."""

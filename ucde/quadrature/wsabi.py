@@ -99,7 +99,7 @@ class Wsabi(Region):
         steps = np.minimum(process.lengths, measure.span / 2) * rng.uniform(0.1, 1.5, (len(pool), 1))
         near = parents + steps * rng.standard_normal(parents.shape) / measure.dimension**0.25
         prediction = process.at(np.vstack([pool, measure.inside(near)]))
-        density, chosen = np.exp(measure.log_density(prediction.x)), []
+        density, chosen = np.exp(measure.log_density(prediction.x)), list[int]()
         scouts = (len(root_mass) + count) // 4 - len(root_mass) // 4
         for _ in range(count - scouts):
             doubt = density * self._unwarped(prediction.mean, prediction.variance * process.scale)[1]
