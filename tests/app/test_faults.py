@@ -73,7 +73,7 @@ def test_a_dead_tracking_server_costs_a_warning_and_the_run_is_logged_later(proj
         (warning,) = project.run(*QUICK, MLFLOW_TRACKING_URI=server).stderr.splitlines()
     assert "does not answer" in warning and "secret" not in warning
     project.run("sync")
-    assert project.query("SELECT value FROM metrics WHERE key = 'integral/evaluations'") == [(500,)]
+    assert project.query("SELECT value FROM latest_metrics WHERE key = 'integral/evaluations'") == [(500,)]
 
 
 def test_the_ui_serves_figures_after_a_move_between_odd_paths(project, port):

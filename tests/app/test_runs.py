@@ -43,7 +43,7 @@ def test_a_run_is_saved_scored_logged_and_predicted_from(project):
     project.write("points.csv", "\ufeffnote;t\r\na;1,75\r\nb;0,1\r\n")
     printed = project.run("predict", project.read("run/run.json")["mlflow_run_id"], "points.csv").stdout
     expected = ucde.load(project.path / "run").predict([1.75, 0.1])
-    read_back = pd.read_csv(io.StringIO(printed), float_precision="round_trip")
+    read_back = pd.read_csv(io.StringIO(printed))
     pd.testing.assert_frame_equal(read_back, expected, check_exact=True, check_dtype=False)
 
 
