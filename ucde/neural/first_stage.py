@@ -64,8 +64,8 @@ def train_first_stage(
     is_two_point = len(problem.inputs) == 1 and settings.optimizer.name == "gauss_newton"
     solution, estimate = yield from (march if marches else solve_two_point if is_two_point else refine)(context, whole)
     if not estimate.relative <= max(USELESS_ERROR, 3 * tolerance):
-        if effort.left <= 0 and marches:
-            cause = "the budget ran out; raise `budget`, or use `ucde solve`"
+        if marches and effort.left <= 0:
+            cause = "the budget ran out; raise `budget`, or shorten the domain if the equations are chaotic or unstable"
         elif marches:
             cause = "the equations amplify the smallest errors, as chaotic or unstable ones do; shorten the domain"
         else:

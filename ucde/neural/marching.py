@@ -19,7 +19,7 @@ WIDTH, DEPTH, POINTS = 32, 1, 56
 BUNDLE_WIDTH, BUNDLE_DEPTH, BUNDLE_POINTS = 14, 2, 200
 BUNDLE_QUIET = 0.4  # activity below which the parameters limit the fit, so that a shorter window would not help
 MAX_STEPS, EASY_STEPS = 16, 8
-MIN_TARGET = 1e-13
+MIN_TARGET = 3e-12  # rounding stops the residual near here
 NEGLIGIBLE = 1e-6  # of an unknown's size so far: smaller values need no relative accuracy
 MAX_PASSES = 5
 

@@ -41,13 +41,14 @@ class _Checks:
         return 0.8 * self.context.tolerance / self.error_per_residual
 
     def run(self, window: Window, residual: float) -> float:
+        """The least error so far."""
         solution, effort = Solution((window,)), self.context.effort
         before, estimate = effort.spent, self.context.estimate(solution)
         self.due = max(2 * effort.spent, effort.spent + 8 * (effort.spent - before))
         self.error_per_residual = max(estimate.relative / max(residual, 1e-300), 1e-6)
         if self.best is None or estimate.relative < self.best[1].relative:
             self.best = solution, estimate
-        return estimate.relative
+        return self.best[1].relative
 
 
 def refine(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:

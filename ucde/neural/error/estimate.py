@@ -82,24 +82,29 @@ def _bound(field: ErrorField, problem: Problem) -> np.ndarray:
     # A second-order part that opposes a large error is a nonlinearity that holds it back, and says little of its size.
     second = np.where(field.error * field.second_order < 0, np.minimum(second, first), second)
     bound = first + second + field.doubt
-    return np.maximum(bound, _once_lost(field, problem)) if problem.is_ode else bound
+    if problem.is_ode:
+        (nodes,), (low, high) = field.grid, problem.domain[0]
+        trained = field.values[:, (low <= nodes) & (nodes <= high)]
+        for outwards in (np.flatnonzero(nodes > high), np.flatnonzero(nodes < low)[::-1]):
+            parts = (part[:, outwards] for part in (field.values, field.error, field.second_order))
+            bound[:, outwards] = np.maximum(bound[:, outwards], _past_linearity(trained, *parts))
+    return bound
 
 
-def _once_lost(field: ErrorField, problem: Problem) -> np.ndarray:
-    """Outwards from where the linearisation fails, the solution may be at least anywhere that it has been."""
-    (nodes,), (low, high) = field.grid, problem.domain[0]
-    trained = field.values[:, (low <= nodes) & (nodes <= high)]
-    ranges = np.maximum(np.ptp(trained, axis=1, keepdims=True), 1e-300)
-    first, second = (np.abs(part / ranges).max(axis=0) for part in (field.error, field.second_order))
-    failed = ~(second <= np.maximum(NONLINEAR_SHARE * first, 0.01))
-    lost = (
-        np.logical_or.accumulate(failed & (nodes > high))
-        | np.logical_or.accumulate((failed & (nodes < low))[::-1])[::-1]
-    )
-    farthest = np.maximum(
-        field.values - trained.min(axis=1, keepdims=True), trained.max(axis=1, keepdims=True) - field.values
-    )
-    return np.where(lost, farthest / 1.5, 0)
+def _past_linearity(trained: np.ndarray, values: np.ndarray, error: np.ndarray, second_order: np.ndarray) -> np.ndarray:
+    """A floor under the band outside the domain, where errors outgrow the linearisation. Arrays run outwards."""
+    lowest, highest = trained.min(axis=1, keepdims=True), trained.max(axis=1, keepdims=True)
+    first, second = (np.abs(part) / np.maximum(highest - lowest, 1e-300) for part in (error, second_order))
+    # From where it fails, the solution may be at least anywhere that it has been.
+    lost = np.logical_or.accumulate(~(second.max(axis=0) <= np.maximum(NONLINEAR_SHARE * first.max(axis=0), 0.01)))
+    anywhere = np.where(lost, np.maximum(values - lowest, highest - values) / 1.5, 0)
+    # A nonlinearity that only ever feeds the error, as it leaves that range, sums like a geometric series, to a blow-up.
+    # Its later ratios are larger than the first, hence the margin.
+    ratio = np.nan_to_num(second_order / error)
+    feeding = (ratio > 0) & (np.diff(first, prepend=0) > 0) & ((values + error > highest) | (values + error < lowest))
+    escaping = np.logical_and.accumulate(feeding | (first < 0.05), axis=1) & (first >= 0.05)
+    series = np.where(escaping, np.abs(error) / np.maximum(1 - 1.3 * ratio, 0), 0)
+    return np.where(np.logical_or.accumulate(np.isinf(series).any(axis=0)), np.inf, np.maximum(anywhere, series))
 
 
 def _with_pins(

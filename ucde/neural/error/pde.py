@@ -94,5 +94,7 @@ def _time_edges(
     width = (trained - start) / steps
     beyond = min(int(np.ceil((end - trained) / width - 1e-9)), MAX_STEPS_OUTSIDE * steps)
     early = start + width * np.r_[grading, grading[-1:] * grading[:3]]
-    edges = np.unique(np.r_[np.linspace(start, trained, steps + 1), np.linspace(trained, end, beyond + 1), early])
+    # Outside, the error starts small and grows fast, so the steps do too.
+    outside = trained + (end - trained) / max(beyond, 1) * np.r_[0.25, 0.5, 0.75, 1.5, 0:beyond]
+    edges = np.unique(np.r_[np.linspace(start, trained, steps + 1), np.clip(outside, *box[time]), end, early])
     return _with_breaks(problem, time, edges, uncertain)[::direction]
