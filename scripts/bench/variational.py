@@ -1,4 +1,4 @@
-"""A training step and 1,000 posterior draws of bbb and flipout, beside bayesian-torch. Run it with .venv-bench/bin/python.
+"""A training step and 1,000 draws of bbb and flipout, beside bayesian-torch. Run it with .venv-bench/bin/python.
 
 Both have the same network, enforced output, points, summed KL and fused Adam, in float64 on one thread. The peer draws
 through its reparameterised layers for both methods: they are its faster ones, and a Flipout pass is not one function.
