@@ -82,8 +82,9 @@ def _write(comparison: Comparison, output: Path, formats: Sequence[str]) -> None
     write_table(comparison.summary.map(_inert), output / "summary.csv")
     write_table(comparison.table.map(_inert), output / "runs.csv")
     write_text(_markdown(_cells(comparison)), output / "summary.md")
-    for earlier in (*output.glob("bands_*.*"), *output.glob("against_*.*")):
-        earlier.unlink()
+    if output == OUTPUTS / REPORT:  # shared by all selections, so the last one's figures would mislead
+        for earlier in (*output.glob("bands_*.*"), *output.glob("against_*.*")):
+            earlier.unlink()
     outcome = Outcome(output, formats, {}, [])
     with outcome.attempt("drawing the figures"):
         save_figures(lambda: comparison_figures(comparison), output, formats)

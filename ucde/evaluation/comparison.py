@@ -30,7 +30,6 @@ class Comparison:
         self.metrics = pd.DataFrame([run.metrics for run in runs], dtype=float)
         self.runs, self.maximise = runs, maximise
         self.objective = ranking_metric(list(self.metrics), objective)
-        self.metrics["time/total"] = self.metrics.filter(regex="^time/").sum(axis=1, min_count=1)
         self.finished = np.array([run.status == "finished" for run in runs])
 
     @cached_property
@@ -46,7 +45,11 @@ class Comparison:
         shown = [name for name in HEADLINE if name in self.metrics]
         if "extrapolation/crps" in shown:
             shown.remove("train/crps")
-        return list(dict.fromkeys([*shown, *filter(None, [self.objective]), "time/total"]))
+        # Methods share a first stage, so its time would count against whichever happened to run first.
+        times = [
+            name for name in self.metrics.filter(regex="^time/") if name != "time/stage1" or "method" not in self.varied
+        ]
+        return list(dict.fromkeys([*shown, *filter(None, [self.objective]), *times]))
 
     @cached_property
     def table(self) -> pd.DataFrame:
