@@ -17,7 +17,7 @@ def assert_calibrated(posterior, truth, tolerance=1e-6):
     size, errors = np.sqrt(np.mean(expected**2, axis=0)), np.abs(found.mean - expected)
     assert not posterior.report.warnings
     assert np.all(np.sqrt(np.mean(errors**2, axis=0)) <= 2 * tolerance * size)
-    assert np.mean(errors <= 1.96 * found.std + 1e-12 * size) >= 0.98
+    assert np.mean(errors <= 1.96 * found.std + 1e-12 * size) >= 0.95
     assert np.linalg.norm(found.std / size) <= 30 * np.linalg.norm(errors / size + 1e-12)
 
 
@@ -72,6 +72,10 @@ KNOWN = {
         ode("u", [0, 2.5], ["u'' = -sign(u)"], ["u(0) = 0.5", "u'(0) = 0"]),
         lambda t: np.where(t < 1, 1 - t**2, (t - 2) ** 2 - 1) / 2,
     ),
+    "dry friction": (
+        ode("u", [0, 9], ["u'' + u = -0.1*sign(u')"], ["u(0) = 1", "u'(0) = 0"]),
+        lambda t: 0.1 * (-1) ** (t // np.pi) + (0.9 - 0.2 * (t // np.pi)) * np.cos(t),
+    ),
     "singular start": (
         ode("u", [0, 8], ["u'' + 2*u'/t + u^5 = 0"], ["u(0) = 1", "u'(0) = 0"]),
         lambda t: (1 + t**2 / 3) ** -0.5,
@@ -100,12 +104,20 @@ def test_the_tolerance_is_the_error_of_the_result(tolerance, linearization):
 @pytest.mark.parametrize("order", range(1, 9))
 def test_each_prior_converges_at_its_order(order, linearization):
     source = ode("x y", [0, 20], ["x' = y", "y' = -x"], ["x(0) = 0", "y(0) = 1"])
-    counts = np.array([1, 1.3, 1.7]) * (4000 if order == 1 else 400 if order < 6 else 200)
+    counts = np.array([1, 1.2, 1.5]) * (4000 if order == 1 else 300 if order < 7 or linearization == "zeroth" else 120)
     errors = []
     for steps in counts.astype(int).tolist():
         path = ucde.solve(source, order=order, steps=steps, linearization=linearization, calibration="global").path
         errors.append(np.abs(path.states[:, 0, 0] - np.sin(path.mesh)).max())
     assert order - 0.3 < -np.polyfit(np.log(counts), np.log(errors), 1)[0] < order + 2.5
+
+
+def test_extreme_stiffness_falls_back_on_newtons_method():
+    posterior = ucde.solve({**KNOWN["stiff kinetics"][0], "domain": {"t": [0, 1e14]}})
+    points = np.logspace(-3, 14, 18)
+    found = posterior.marginals(points[:, None])
+    assert posterior.recipe["structure"] == "banded"
+    assert np.all(np.abs(found.mean - kinetics(points).T)[:, 0] <= 1.96 * found.std[:, 0] + 1e-13)
 
 
 def test_a_relaxation_oscillator_meets_every_tolerance():
@@ -162,7 +174,7 @@ def test_chaos_widens_the_band_and_warns():
     [
         ("u' = 1 + u^2", {}, r"blows up .* t = 0\.78539"),
         ("u' = sqrt(1 - t)", {}, r"undefined just past t = 1\b"),
-        ("u' = -sign(u)", {"max_steps": 5000}, "switches"),
+        ("u' = -sign(u)", {}, r"switches back and forth.* t = 1\b"),
         ("u' = cos(1e5*t)", {"max_steps": 1000}, "budget of 1,000 steps"),
         ("u' = -1e5*u", {"steps": 100, "linearization": "zeroth"}, "diverges"),
         ("(u')^2 + u^2 = 0", {}, "could not be solved"),

@@ -80,7 +80,7 @@ def refine(
         if latest.worst <= tolerance or is_fixed:
             return latest, ""
         has_stalled = previous is not latest and latest.worst > previous.worst / 2
-        if has_stalled and (latest.worst < 1e-4 or check.is_finest):
+        if has_stalled and (latest.worst < 1e-4 or latest.attempt.is_finest):
             break
         # Past the point where the solution is lost, the size of its error says little.
         gain = 0.5 * tolerance / (GAIN * min(latest.worst, 1.0))

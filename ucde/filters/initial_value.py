@@ -10,7 +10,7 @@ import numpy as np
 from ucde.errors import InputError
 from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
-from ucde.filters.marching import March, Plan, Stiff, Structure, drifting_chain
+from ucde.filters.marching import DENSE_UNKNOWNS, March, Plan, Stiff, Structure, affordable_steps, drifting_chain
 from ucde.filters.meshes import subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
@@ -18,10 +18,11 @@ from ucde.filters.starting import Start, start
 from ucde.marginals import Array
 from ucde.settings.solve import SolveSettings
 
-DENSE_UNKNOWNS, MOST_DENSE_UNKNOWNS = 16, 60  # with a joint covariance, by choice and of necessity
-STEP_SHARES = {"shared": 0.025, "dense": 0.2, "banded": 0.02}  # of the tolerance, at which most first attempts meet it
-MEAN_BYTES = 500 * 2**20  # of one attempt's states
-TIGHTEST, LOOSEST = 1e-18, 3e-4  # of a step's tolerance
+MOST_DENSE_UNKNOWNS = 60  # where nothing but a joint covariance will do
+# A step's tolerance: the share of the result's at which most first attempts succeed, and its bounds.
+STEP_SHARES = {"shared": 0.025, "dense": 0.2, "banded": 0.02}
+TIGHTEST = {"shared": 1e-16, "dense": 1e-14, "banded": 1e-15}
+LOOSEST = 3e-4
 
 
 class Stretches:
@@ -65,20 +66,20 @@ class InitialValue:
             raise InputError("linearization: zeroth needs equations that can be solved for their highest derivatives")
         self.equations, self.settings, self.initial = equations, settings, initial
         self.tape, self.stretches = equations.program.bind(parameters), Stretches(equations, parameters, ends)
-        self.evaluations = 0
+        self.evaluations, self.dense_unknowns = 0, DENSE_UNKNOWNS
         self._starts: dict[tuple[int, float], Start] = {}
 
     def _plan(self, structure: Structure, tolerance: float) -> Plan:
         settings, top = self.settings, self.equations.top
         order = settings.order or min(top - 1 + self._rate(structure, tolerance), max(8, top + 3))
-        affordable = MEAN_BYTES // (8 * (order + 1) * self.equations.size)
+        affordable = affordable_steps(self.equations.size, order)
         if settings.steps and 2 * settings.steps > affordable:
             raise InputError(f"steps: at most {affordable // 2:,} fit in memory for this problem")
         loosest = min(LOOSEST, 10.0 ** (top + 1 - order))  # a high order rings on long steps
         return Plan(
             structure,
             order,
-            tolerance=min(tolerance * STEP_SHARES[structure], loosest),
+            tolerance=min(max(tolerance * STEP_SHARES[structure], 10 * TIGHTEST[structure]), loosest),
             max_steps=affordable if settings.steps else min(settings.max_steps, affordable),
             constant_diffusion=settings.calibration == "global",
             forgets=settings.calibration == "error",
@@ -98,7 +99,7 @@ class InitialValue:
 
     def _first_order(self) -> Structure:
         if self.settings.calibration == "error":
-            return "dense" if self.equations.size <= DENSE_UNKNOWNS else "banded"
+            return "dense" if self.equations.size <= self.dense_unknowns else "banded"
         if self.equations.size > MOST_DENSE_UNKNOWNS:
             raise InputError(
                 f"calibration: {self.settings.calibration} needs a joint covariance for stiff or implicit equations, "
@@ -123,14 +124,19 @@ class InitialValue:
         if plan.is_fixed:
             parts = 2 if rate > 2 else 4
             return self._run(replace(plan, max_steps=parts * plan.max_steps), subdivided(attempt.path.mesh, parts))
-        gain = max(gain, 0.2 ** (rate + 1))
-        tolerance = max(attempt.tolerance * gain, TIGHTEST)
+        gain = max(gain, 0.2 ** (rate + 1), min(TIGHTEST[plan.structure] / attempt.tolerance, 0.05))
+        # The error of a step across a switch is a matter of chance, so two attempts need more distance to differ.
+        apart = 0.1 if len(self.tape.switches) and attempt.tolerance > 1e-11 else 1
+        tolerance = max(attempt.tolerance * gain * apart, TIGHTEST[plan.structure])
         return self._run(replace(plan, tolerance=tolerance, shrink=1.1 * gain ** (1 / (rate + 1))), attempt.path.mesh)
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
         plan = replace(Plan(**recipe), is_fixed=True)
         if plan.structure == "banded":  # its own covariance has no uncertainty left in the values at the nodes
-            meshes = [(np.r_[low, between(path.mesh, way, low, high), high], way) for way, low, high in self.stretches]
+            meshes = [
+                (np.unique(np.r_[low, between(path.mesh, way, low, high), high]), way)
+                for way, low, high in self.stretches
+            ]
             return Spread([drifting_chain(self.equations, plan.order, *mesh) for mesh in meshes], self.equations.shifts)
         spread = self._run(plan, path.mesh).spread
         assert spread is not None
@@ -152,20 +158,26 @@ class InitialValue:
         chains: list[Process] = []
         paths, known, quiet = [], None, np.zeros(self.equations.size, bool)
         try:
-            for direction, low, high in self.stretches:
-                is_first = low == self.stretches.origin * direction
-                begun = self._start(plan.order, direction, low, high, None if is_first else known)
-                nodes = np.empty(0) if mesh is None else between(mesh, direction, low, high)
-                stops = nodes if plan.is_fixed else between(self.stretches.pulses, direction, low, high)
-                guide = np.concatenate([[low], nodes, [high]])
-                chain, last = march.run(begun, direction, low, np.append(stops, high), guide)
-                known = last[: top + 1] * (factorials(top + 1) / chain.units[-1] ** np.arange(top + 1))[:, None]
-                quiet |= begun.quiet
-                chains.append(chain)
-                paths.append(chain.mean())
+            for direction, time, end in self.stretches:
+                while time < end:  # a switch on the unknowns starts a new chain, and leaves a repeated node
+                    nodes = np.empty(0) if mesh is None else between(mesh, direction, time, end)
+                    guide = np.concatenate([[time], nodes, [end]])
+                    if plan.is_fixed:
+                        stops = guide[1 : np.append(np.diff(guide), 0).argmin() + 1]
+                    else:
+                        stops = np.append(between(self.stretches.pulses, direction, time, end), end)
+                    is_first = time == self.stretches.origin * direction
+                    begun = self._start(plan.order, direction, time, end, None if is_first else known)
+                    chain, last = march.run(begun, direction, time, stops, guide)
+                    known = last[: top + 1] * (factorials(top + 1) / chain.units[-1] ** np.arange(top + 1))[:, None]
+                    time, quiet = chain.times[-1], quiet | begun.quiet
+                    chains.append(chain)
+                    paths.append(chain.mean())
         finally:
             self.evaluations += march.evaluations
         recipe = vars(replace(plan, watch_stiffness=False))
         shifts = self.equations.shifts
         path = Path.joined(paths).lowered(shifts)
-        return Attempt(path, Spread(chains, shifts), recipe, plan.tolerance, quiet, plan.tolerance <= TIGHTEST)
+        return Attempt(
+            path, Spread(chains, shifts), recipe, plan.tolerance, quiet, plan.tolerance < 2 * TIGHTEST[plan.structure]
+        )

@@ -44,13 +44,8 @@ class Smoother:
         self, conditions: Conditions, tapes: tuple[Tape, Tape], mesh: Array, order: int, inertia: float = 1.0
     ) -> None:
         """The equations see their highest derivatives times `inertia`."""
-        self.conditions, self.equations, self.tapes, self.mesh, self.order = (
-            conditions,
-            conditions.equations,
-            tapes,
-            mesh,
-            order,
-        )
+        self.conditions, self.equations, self.tapes = conditions, conditions.equations, tapes
+        self.mesh, self.order = mesh, order
         self.units, top, levels = units_of(mesh), self.equations.top, np.arange(order + 1)
         jumps = np.flatnonzero(np.diff(mesh) == 0) + 1
         self.ends = np.concatenate([[0], jumps - 1, jumps, [len(mesh) - 1]])
@@ -95,7 +90,7 @@ class Smoother:
         slopes, residuals = np.zeros((nodes + 1, most, conditions.reach, conditions.block)), np.zeros((nodes + 1, most))
         slopes[1:, :size, : top + 1, :size], residuals[1:, :size] = jacobian, values
         counts = np.append(0, usable.sum(axis=1))
-        for node in np.flatnonzero(counts[1:] < size) + 1:
+        for node in (np.flatnonzero(counts[1:] < size) + 1).tolist():
             for array in (slopes, residuals):
                 array[node, : counts[node]], array[node, counts[node] :] = array[node, :size][usable[node - 1]], 0
         for node, row, residual in extra:
@@ -174,7 +169,8 @@ class Smoother:
                 return None
             growth = self._next_sizes(states + correction) / self.sizes
             is_converged = length < accuracy * growth.min() or previous / 2 < length < 1e-8
-            is_exact = self.conditions.is_linear and (previous < np.inf or growth.min() > 1e-2 and accuracy > 1e-5)
+            # A linear problem takes one step, and a second only to clear the rounding of the first.
+            is_exact = self.conditions.is_linear and (previous < np.inf or (growth.min() > 1e-2 and accuracy > 1e-5))
             if growth.max() < 30 * growth.min() and (is_converged or is_exact):
                 self.sizes = self.sizes * growth
                 return states + correction

@@ -1,5 +1,6 @@
 """One forward pass of the ODE filter, over a stretch in which the equations do not jump."""
 
+from collections import deque
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -14,22 +15,32 @@ from ucde.filters.kernels.banded import Band
 from ucde.filters.kernels.gaussian import Record, filter_linear
 from ucde.filters.kernels.interpreter import Tape
 from ucde.filters.kernels.jit import aligned
+from ucde.filters.kernels.steps import LEAST, LEVEL, UNIT, WALK, Work
 from ucde.filters.prior import binomials, noise_factor
 from ucde.filters.starting import Start
 from ucde.filters.tape import seeded
 from ucde.marginals import Array
 
 Structure = Literal["shared", "dense", "banded"]
+MEAN_BYTES = 500 * 2**20  # of one attempt's states
 RECORD_BYTES = 24 * 2**20
 KEPT_BYTES = 256 * 2**20  # of records; later ones are computed again for the smoother
 REJECTED = 100.0  # times the tolerance: a rejection upsets the gain, so it is kept for real failures
 FEWEST_STEPS = 16
+MAX_RESTARTS = 5000  # after switches; from then on the steps cross them unaided
+CHATTER = 100  # switches that, at a rate the budget could never follow, show a solution caught on one
 FIRST_NODES = 512  # after which stiffness is first judged
+DENSE_UNKNOWNS = 16  # up to which a joint covariance is affordable
+CRAWLING_STEPS = 3000
 STIFF_STEPS = 400  # still to go, per unknown, for which the first-order filter is worth starting again
 
 
 class Stiff(Exception):
     """The zeroth-order filter's steps are held down by its stability."""
+
+
+class IllConditioned(SolveError):
+    """The equations are so stiff that rounding in the joint covariance holds the steps down."""
 
 
 class Halted(SolveError):
@@ -53,6 +64,10 @@ class Plan:
     shrink: float = 2.0  # steps are at most this times those of the guiding mesh
 
 
+def affordable_steps(size: int, order: int) -> int:
+    return MEAN_BYTES // (8 * (order + 1) * size)
+
+
 class March:
     """Positions are the variable times `direction`, so that they ascend."""
 
@@ -66,7 +81,7 @@ class March:
             rows, columns, width = equations.ordering
             tangents = aligned(len(tape.registers), min(2 * width + 1, size))
             self.band = Band(rows, columns, width, np.zeros((size, 3 * width + 1)), rows.copy(), np.zeros(size))
-        self.work = stepping.Work(
+        self.work = Work(
             binomials=binomials(order),
             noise=noise_factor(order),
             spreads=binomials(order)[:, -1] / np.sqrt(2 * np.arange(order, -1, -1) + 1),
@@ -82,38 +97,17 @@ class March:
             local_reflectors=aligned(block, layout.reach + block),
             tangents=tangents,
         )
-        self.steps = self.evaluations = self.kept_bytes = 0
-        self.scales = np.zeros((stepping.UNIT + 1, size))  # they carry over a jump
+        self.steps = self.evaluations = self.kept_bytes = self.restarts = 0
+        self.switched: deque[float] = deque(maxlen=CHATTER)
+        self.scales = np.zeros((UNIT + 1, size))  # they carry over a jump
 
     def run(self, start: Start, direction: float, time: float, stops: Array, guide: Array) -> tuple[Chain, Array]:
-        """The chain from `time` to the last of `stops`, and its final state."""
-        plan, layout, top = self.plan, self.layout, self.equations.top
-        step = np.inf
-        if not plan.is_fixed:
-            # Past a singular start, the error may fall as slowly as the square root of the first step.
-            share = (
-                0.5 * plan.tolerance ** (1 / (plan.order - top + 2)) if start.is_exact else 1e-2 * plan.tolerance**1.5
-            )
-            step = max(start.duration * share, 1e-13 * abs(time))
-        low, high = self.equations.problem.extent[0]
-        length = high - low if plan.constant_diffusion else 0.0
-        limit, longest = (np.inf, np.inf) if plan.is_fixed else (REJECTED, (high - low) / FEWEST_STEPS)
-        settings = (
-            plan.tolerance,
-            limit,
-            direction,
-            *inside(time, stops[-1]),
-            length,
-            plan.shrink,
-            longest,
-            step,
-            0.0,
-            0.0,
-        )
-        walk = np.array([(*settings, top, plan.structure == "dense", plan.forgets, 0, 0, 0, 0, 0)], stepping.WALK)
-        scales, least = self.scales, start.levels * np.where(start.quiet, 1, stepping.DEPTH)
-        np.maximum(scales[stepping.LEAST], least, out=scales[stepping.LEAST])
-        scales[stepping.LEVEL] = scales[stepping.UNIT] = np.maximum(start.levels, scales[stepping.LEVEL])
+        """The chain from `time` to the last of `stops` or to a switch, and its final state."""
+        plan, layout, scales = self.plan, self.layout, self.scales
+        walk = self._walk(start, direction, time, stops[-1])
+        least = start.levels * np.where(start.quiet, 1, stepping.DEPTH)
+        scales[LEAST] = np.maximum(scales[LEAST], least)
+        scales[LEVEL] = scales[UNIT] = np.maximum(start.levels, scales[LEVEL])
         node = (time, start.unit, start.coefficients.ravel(), 0.0)
         chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
         squares = np.zeros(layout.columns)
@@ -139,35 +133,67 @@ class March:
             chain.scales = np.sqrt(squares / ((len(chain.times) - 1) * layout.block))
         return chain, node[2].reshape(plan.order + 1, -1)
 
+    def _walk(self, start: Start, direction: float, time: float, end: float) -> Array:
+        plan, top, (low, high) = self.plan, self.equations.top, self.equations.problem.extent[0]
+        # Past a singular start, the error may fall as slowly as the square root of the first step.
+        share = 0.5 * plan.tolerance ** (1 / (plan.order - top + 2)) if start.is_exact else 1e-2 * plan.tolerance**1.5
+        early, late = inside(time, end)
+        fields = {
+            "top": top,
+            "first_order": plan.structure == "dense",
+            "forgets": plan.forgets,
+            "restarts": not plan.is_fixed and self.restarts < MAX_RESTARTS,
+            "tolerance": plan.tolerance,
+            "limit": np.inf if plan.is_fixed else REJECTED,
+            "direction": direction,
+            "early": early,
+            "late": late,
+            "length": high - low if plan.constant_diffusion else 0,
+            "shrink": plan.shrink,
+            "longest": np.inf if plan.is_fixed else (high - low) / FEWEST_STEPS,
+            "step": np.inf if plan.is_fixed else max(start.duration * share, 1e-13 * abs(time)),
+            "sides": start.sides,
+        }
+        return np.array([tuple(fields.get(name, 0) for name in WALK.names or ())], WALK)
+
     def _fill(
         self, node: tuple, room: int, scales: Array, walk: Array, stops: Array, guide: Array
     ) -> tuple[Record, int]:
         record = self.layout.record(room)
         record.times[0], record.units[0], record.means[0], record.factors[0] = node
         last, status = stepping.advance(self.tape, record, self.work, scales, walk, stops, guide, self.band)
-        record = nodes_of(record, slice(last + 1))
-        return record, status
+        return nodes_of(record, slice(last + 1)), status
 
     def _again(self, node: tuple, room: int, scales: Array, walk: Array, stops: Array, guide: Array) -> Record:
         return self._fill(node, room, scales.copy(), walk.copy(), stops, guide)[0]
 
     def _check(self, status: int, record: Record, direction: float, end: float, strained: int) -> None:
         time, steps = record.times[-1], len(record.times) - 1
-        is_strained = status == stepping.FULL and self.plan.watch_stiffness and 2 * strained > steps
-        if is_strained and (end - time) / abs(record.units[-1]) > STIFF_STEPS * min(self.layout.size, 20):
-            raise Stiff
-        if status <= stepping.DONE and self.steps <= self.plan.max_steps:
+        if status == stepping.FULL and 2 * strained > steps:
+            ahead, size = (end - time) / abs(record.units[-1]), self.layout.size
+            if self.plan.watch_stiffness and ahead > STIFF_STEPS * (size if size <= DENSE_UNKNOWNS else 8):
+                raise Stiff
+            may_be_banded = self.plan.structure == "dense" and self.plan.forgets and not self.plan.is_fixed
+            if may_be_banded and self.plan.order > self.equations.top + 2 and min(ahead, self.steps) > CRAWLING_STEPS:
+                raise IllConditioned("rounding errors allow no better")
+        if status == stepping.SWITCHED:
+            self.restarts += 1
+            self.switched.append(time)
+            if len(self.switched) == CHATTER and abs(time - self.switched[0]) < 1e-4 * (end - time):
+                status = stepping.STUCK
+        if status <= stepping.SWITCHED and self.steps <= self.plan.max_steps:
             return
         problem, size, top = self.equations.problem, self.layout.size, self.equations.top
         place = f"{problem.variables[0]} = {time * direction:.7g}"
-        if status <= stepping.DONE:
+        if status <= stepping.SWITCHED:
+            remedy = "" if self.plan.max_steps == affordable_steps(size, self.plan.order) else ", or raise `max_steps`"
             message = (
                 f"the budget of {self.plan.max_steps:,} steps ran out at {place}; the solution oscillates or switches "
-                "too fast for this range: shorten the domain, loosen `tolerance` or raise `max_steps`"
+                f"too fast for this range: shorten the domain or loosen `tolerance`{remedy}"
             )
         elif self.plan.is_fixed:
             message = f"the solution diverges near {place} with these steps; raise `steps`, or leave it unset"
-        elif status == stepping.STUCK and self.equations.program.switches_on_inputs:
+        elif status == stepping.STUCK and len(self.tape.switches):
             message = (
                 f"the solution switches back and forth, or turns singular, near {place}; smooth a step that depends "
                 "on the unknowns, as in tanh(u/0.001) for sign(u)"

@@ -12,8 +12,9 @@ import numpy as np
 from ucde.errors import InputError, SolveError
 from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
-from ucde.filters.initial_value import MEAN_BYTES, Stretches
+from ucde.filters.initial_value import Stretches
 from ucde.filters.kernels.stages import take_steps
+from ucde.filters.marching import affordable_steps
 from ucde.filters.path import Path, locate
 from ucde.filters.prior import binomials
 from ucde.marginals import Array
@@ -123,7 +124,7 @@ class RungeKutta:
 
     def _run(self, count: int) -> Attempt:
         equations, nodes, order = self.equations, NODES[self.order], self.order
-        budget = MEAN_BYTES // (32 * (order + 1) * self.initial[:-1].size)
+        budget = affordable_steps(4 * self.initial[:-1].size, order)
         if count > (budget := budget if self.settings.steps else min(budget, self.settings.max_steps)):
             raise SolveError(f"{count:,} steps are past the budget of {budget:,}; raise `order` or loosen `tolerance`")
         weights, fractions = np.zeros((order + 1, order)), np.append(nodes, 1)

@@ -11,7 +11,7 @@ from ucde.filters.calibration import Measured, envelope, refine
 from ucde.filters.conditions import Conditions
 from ucde.filters.equations import Equations
 from ucde.filters.initial_value import InitialValue
-from ucde.filters.marching import Halted
+from ucde.filters.marching import Halted, IllConditioned
 from ucde.filters.path import Path
 from ucde.filters.posterior import FilterPosterior
 from ucde.filters.runge_kutta import RungeKutta
@@ -55,7 +55,7 @@ class Solver:
             raise InputError(f"parameters: expected {len(self.problem.parameters)} values, received {values.shape}")
         solve = partial(self._solve, values, tolerance or self.settings.tolerance, start, observer)
         (low, high), (far_low, far_high) = self.problem.domain[0], self.problem.extent[0]
-        warnings = []
+        warnings: list[str] = []
         while True:
             try:
                 posterior = solve((far_low, far_high))
@@ -95,7 +95,13 @@ class Solver:
                 )
 
         if self.settings.calibration == "error":
-            measured, cause = refine(method, tolerance, self.problem.domain[0], self.settings.steps is not None, tell)
+            run = partial(refine, method, tolerance, self.problem.domain[0], self.settings.steps is not None, tell)
+            try:
+                measured, cause = run()
+            except IllConditioned:
+                assert isinstance(method, InitialValue)
+                method.dense_unknowns = 0
+                measured, cause = run()
             attempt, band = measured.attempt, (measured.mesh, envelope(measured, self.problem.start if cause else None))
             report.metrics["solve/error"] = measured.worst
             if cause:
@@ -115,7 +121,7 @@ class Solver:
 
     def _method(self, parameters: Array, ends: tuple[float, float], start: FilterPosterior | None) -> Method:
         if self.problem.start is None:
-            return TwoPoint(self._conditions, self.settings, parameters, ends, start and start.path)
+            return TwoPoint(self._conditions, self.settings, parameters, ends, start.path if start else None)
         method = RungeKutta if self.settings.scheme == "runge_kutta" else InitialValue
         return method(self.equations, self.settings, parameters, self._initial_derivatives(parameters), ends)
 

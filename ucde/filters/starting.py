@@ -24,6 +24,7 @@ class Start:
     is_exact: bool  # otherwise the higher derivatives do not exist, and are zero here
     levels: Array  # the size of each unknown's derivative below the highest
     quiet: Array  # the unknowns whose size is only assumed
+    sides: float  # the step loop's digest of the switches
 
 
 def start(equations: Equations, tape: Tape, order: int, ends: tuple[float, float], clock: float, known: Array) -> Start:
@@ -32,6 +33,7 @@ def start(equations: Equations, tape: Tape, order: int, ends: tuple[float, float
     unit, levels = end - time, np.arange(order + 1)[:, None]
     probed = coefficients = _taylor(equations, tape, order, time, clock, unit, known)
     is_exact = bool(np.isfinite(coefficients).all())
+    sides = float(tape.registers[tape.switches] @ np.arange(1, len(tape.switches) + 1))
     if not is_exact:
         probed = _taylor(equations, tape, order, time + ASIDE * unit, clock, unit, known)
         coefficients = np.where(np.cumsum(~np.isfinite(coefficients), axis=0) > 0, 0.0, coefficients)
@@ -46,7 +48,7 @@ def start(equations: Equations, tape: Tape, order: int, ends: tuple[float, float
     quiet = held == 0
     if quiet.any():
         held[quiet] = max(QUIET * (held.max() or _forced_size(tape, ends, known)), SMALLEST)
-    return Start(coefficients, unit, radius * abs(unit), is_exact, np.maximum(held, SMALLEST), quiet)
+    return Start(coefficients, unit, radius * abs(unit), is_exact, np.maximum(held, SMALLEST), quiet, sides)
 
 
 def _forced_size(tape: Tape, ends: tuple[float, float], known: Array) -> float:

@@ -31,14 +31,12 @@ class Program:
         builder = _Builder(symbols, [TIMED] * INPUTS + [MOVING] * size + [FIXED] * len(parameters))
         self._tape = builder.finish([builder.convert(expression, TIME) for expression in expressions])
         self.is_timed, self.is_linear = builder.is_timed, builder.is_linear
-        self.switches_on_inputs = builder.switches_on_inputs
 
     def bind(self, parameters: Array) -> Tape:
         """A tape with registers of its own."""
-        code, needed, outputs, registers = self._tape
-        registers = registers.copy()
+        registers = self._tape.registers.copy()
         registers[INPUTS + self.size : INPUTS + self.size + len(parameters)] = parameters
-        return Tape(code, needed, outputs, registers)
+        return self._tape._replace(registers=registers)
 
 
 def seeded(tape: Tape, slots: range) -> Array:
@@ -65,7 +63,7 @@ class _Builder:
         self.constants: dict[float, int] = {}
         self.results: dict[tuple[int, int, int], int] = {}
         self.converted: dict[tuple[sympy.Expr, int], int] = {}
-        self.is_timed, self.is_linear, self.switches_on_inputs = False, True, False
+        self.is_timed, self.is_linear = False, True
 
     def number(self, value: float) -> int:
         if value not in self.constants:
@@ -118,7 +116,6 @@ class _Builder:
     def _trigger(self, expression: sympy.Expr, time: int) -> int:
         """A switch at a fixed position reads the clock, which a solver holds on the side that it is working on."""
         register = self.convert(expression, time)
-        self.switches_on_inputs |= self.kinds[register] == MOVING
         return self.convert(expression, CLOCK) if self.kinds[register] == TIMED else register
 
     def _sum(self, terms: Sequence[sympy.Expr], time: int) -> int:
@@ -133,7 +130,8 @@ class _Builder:
         return total
 
     def _product(self, factors: Sequence[sympy.Expr], time: int) -> int:
-        above, below = [], []
+        above: list[int] = []
+        below: list[int] = []
         for factor in factors:
             if not factor.is_Pow:
                 above.append(self.convert(factor, time))
@@ -202,4 +200,5 @@ class _Builder:
         code[:, 1:] = renumbered[code[:, 1:]]
         registers = np.zeros(len(self.kinds))
         registers[renumbered[list(self.constants.values())]] = list(self.constants)
-        return Tape(code, needed, renumbered[outputs], registers)
+        steps = [value for key, value in self.results.items() if key[0] >= ops.STEP and self.kinds[value] == MOVING]
+        return Tape(code, needed, renumbered[outputs], renumbered[np.array(steps, int)], registers)

@@ -1,19 +1,17 @@
 """Problems with conditions at several places: the iterated smoother, on a mesh adapted to the solution."""
 
 import numpy as np
-from numpy.polynomial import polynomial
-from scipy.interpolate import make_interp_spline
 
 from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Spread
 from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
+from ucde.filters.guess import first_guess
 from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
 from ucde.filters.meshes import adapted_lengths, at_nodes, spread_nodes, subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
-from ucde.problems.compiled import evaluate
 from ucde.settings.solve import SolveSettings
 
 FIRST_STEPS = (10, 24)  # for a loose tolerance and a tight one
@@ -22,7 +20,7 @@ MAX_NODES = 50_000
 ADAPTATIONS = 24
 TIGHTEST, LOOSEST = 1e-14, 1e-4  # of a step's error
 UNRESOLVED, CAREFUL = 1e-2, 1e-6  # a step's error that reveals a hard problem, and the loosest that is safe for one
-REACHABLE = 1e-9
+REACHABLE = 1e-8  # a step's error that rounding does not hide
 UNDETERMINED = 1e8  # a magnification of the noise
 
 
@@ -95,9 +93,16 @@ class TwoPoint:
         path, rate = attempt.path, self.order - self.equations.top + 1
         tolerance = max(attempt.tolerance * max(gain, 0.2**rate), TIGHTEST)
         mesh = subdivided(path.mesh, 2 if rate > 2 else 4)
-        if finer := self._adapt(mesh, path, np.array(attempt.recipe["sizes"]), tolerance, coarsenings=0):
-            return finer
-        raise self._no_convergence()
+        sizes = np.array(attempt.recipe["sizes"])
+        try:
+            finer = self._adapt(mesh, path, sizes, tolerance, coarsenings=0)
+        except TooFine:
+            if tolerance > REACHABLE:
+                raise
+            finer = self._adapt(mesh, path, sizes, REACHABLE, coarsenings=0)
+        if finer is None:
+            raise self._no_convergence()
+        return finer
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
         return Spread([self._chain(path.mesh, path, np.array(recipe["sizes"]))], self.equations.shifts)
@@ -133,32 +138,7 @@ class TwoPoint:
         return spread_nodes(mesh, lengths, self.fixed, self.order + 1)
 
     def _guess(self, mesh: Array) -> Path:
-        """The file's guess or zero, plus the simplest curve that makes it meet the conditions."""
-        problem, conditions, size = self.equations.problem, self.conditions, self.equations.size
-        units, levels, span = units_of(mesh), np.arange(self.order + 1), np.ptp(self.ends)
-        states = np.zeros((len(mesh), self.order + 1, size))
-        for unknown, guess in problem.guess.items():
-            nodes = np.unique(mesh)
-            values = evaluate(
-                [guess], [*problem.variable_symbols, *problem.parameter_symbols], [nodes, *self.parameters]
-            )
-            if not np.isfinite(values).all():
-                raise SolveError(f"guess.{problem.unknowns[unknown]}: it is not finite everywhere in the domain")
-            spline = make_interp_spline(nodes, values[:, 0], min(5, len(nodes) - 1))
-            for j in levels[: spline.k + 1]:
-                states[:, j, unknown] = spline(mesh, j) * units**j / factorials(len(levels))[j]
-        nodes, orders = (
-            mesh.searchsorted(conditions.positions),
-            conditions.levels - self.equations.shifts[conditions.unknowns],
-        )
-        offsets = states[nodes, orders, conditions.unknowns] * factorials(len(levels))[orders] / units[nodes] ** orders
-        coefficients = conditions.simplest_curve(self.tapes[1], self.ends, offsets)
-        for j in levels[: len(coefficients)]:
-            states[:, j] += (
-                polynomial.polyval((mesh - self.ends[0]) / span, coefficients).T * (units[:, None] / span) ** j
-            )
-            coefficients = polynomial.polyder(coefficients) / (j + 1)
-        return Path(mesh, units, states)
+        return first_guess(self.conditions, self.tapes[1], self.parameters, mesh, self.order)
 
     def _states_on(self, mesh: Array, path: Path) -> Array:
         """The held states at new nodes. An integral of an unknown starts at zero."""

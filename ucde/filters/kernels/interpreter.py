@@ -20,6 +20,7 @@ class Tape(NamedTuple):
     code: Array  # rows of (operation, first operand, second operand, the register that holds a function's slope)
     needed: int  # the outputs take this many instructions; the rest compute slopes
     outputs: Array
+    switches: Array  # the registers of those steps that depend on the inputs
     registers: Array
 
 

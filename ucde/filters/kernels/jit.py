@@ -28,7 +28,12 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function called from kernels only."""
-    return njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return njit(**_OPTIONS | {"no_cpython_wrapper": True})(function)
+
+
+def _operation(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that emits its own machine code. Callers leave out its first argument."""
+    return intrinsic(function)
 
 
 def padded(count: int) -> int:
@@ -63,7 +68,7 @@ def _shuffled(builder: Any, vector: Any, lanes: list[int]) -> Any:
 # These operations address arrays by flat offset and run on to the end of the last vector, so rows must be padded.
 
 
-@intrinsic
+@_operation
 def dot(typing: Any, a: Any, a_start: Any, b: Any, b_start: Any, count: Any) -> Any:
     """The sum of a[a_start + i] * b[b_start + i]."""
 
@@ -97,19 +102,19 @@ def _scaled(adds: bool) -> Callable[..., Any]:
     return generate
 
 
-@intrinsic
+@_operation
 def add_scaled(typing: Any, a: Any, a_start: Any, factor: Any, b: Any, b_start: Any, count: Any) -> Any:
     """a[a_start + i] += factor * b[b_start + i]."""
     return types.void(a, types.intp, types.float64, b, types.intp, types.intp), _scaled(adds=True)
 
 
-@intrinsic
+@_operation
 def copy_scaled(typing: Any, a: Any, a_start: Any, factor: Any, b: Any, b_start: Any, count: Any) -> Any:
     """a[a_start + i] = factor * b[b_start + i]."""
     return types.void(a, types.intp, types.float64, b, types.intp, types.intp), _scaled(adds=False)
 
 
-@intrinsic
+@_operation
 def clear(typing: Any, a: Any, start: Any, count: Any) -> Any:
     """a[start + i] = 0."""
 
