@@ -23,7 +23,8 @@ from ucde.errors import InputError, UcdeError
 from ucde.evaluation.ranking import ranking_metric
 
 TRACEBACK = "traceback.txt"
-RESULTS = (METRICS, CURVES, FIGURES, "posterior.npz", "predictions.csv", "parameters.csv", TRACEBACK)
+TABLES = ("predictions", "parameters", "variance", "paths", "geodesics", "mean")
+RESULTS = (METRICS, CURVES, FIGURES, "posterior.npz", *(f"{name}.csv" for name in TABLES), TRACEBACK)
 MAX_CURVE_POINTS = 200
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from ucde.marginals import Array, Marginals
 from ucde.neural.focus import Focus
@@ -42,8 +43,10 @@ class Ensemble:
             return Ensemble(self.standard[kept], self.weights[kept] / self.weights[kept].sum())
         ordered = np.sort(self.weights)
         threshold = (np.cumsum(ordered)[-count:] / np.arange(1, count + 1)).min()
-        chances = np.minimum(self.weights / threshold, 1)
-        kept = np.diff(np.floor(np.r_[0, np.cumsum(chances)] + 0.5)) > 0
+        # Drawn at equal steps along an order that keeps neighbours together, they stay evenly spread.
+        order = KDTree((self.standard - self.mean) / np.sqrt(np.diag(self.covariance)), leafsize=1).indices
+        chances = np.minimum(self.weights[order] / threshold, 1)
+        kept = order[np.diff(np.floor(np.r_[0, np.cumsum(chances)] + 0.5)) > 0]
         return Ensemble.of(self.standard[kept], np.log(np.maximum(self.weights[kept], threshold)))
 
 
@@ -60,6 +63,11 @@ def prior_ensemble(focus: Focus, count: int, rng: np.random.Generator) -> Ensemb
     """The priors, by importance sampling from the focus, so that the tails are well represented."""
     standard = focus.standard(even_points(count, len(focus.centre), rng))
     return Ensemble.of(standard, ((focus.whitened(standard) / focus.spread) ** 2 - standard**2).sum(axis=1) / 2)
+
+
+def error_scores(count: int) -> Array:
+    """One draw of a standard normal error for each member, spread evenly whatever the members' order."""
+    return special.ndtri((0.5 + np.arange(count) * (np.sqrt(5) - 1) / 2) % 1)
 
 
 def moments(values: Array, weights: Array) -> tuple[Array, Array]:

@@ -95,10 +95,12 @@ class Solutions(Family):
     kind = "solutions"
     most_anchors = None
 
-    def __init__(self, problem: Problem, settings: SolveSettings, centre: Array | None = None) -> None:
-        """Two-point members start from the solution at `centre`, all parameters, and so stay on its branch."""
-        self.problem, self.settings = problem, settings
-        self.centre = problem.parameter_values() if centre is None else centre
+    def __init__(
+        self, problem: Problem, settings: SolveSettings, start: "FilterPosterior | None" = None, most: int = 2048
+    ) -> None:
+        """Two-point members stay on the branch of the solution at the priors' medians, which `start` may choose."""
+        self.problem, self.settings, self._start, self._most = problem, settings, start, most
+        self.centre = start.parameters if start else problem.parameter_values()
         self._kept: dict[bytes, FilterPosterior | None] = {}
         self._bytes = 0
 
@@ -111,7 +113,7 @@ class Solutions(Family):
     @cached_property
     def central(self) -> "FilterPosterior | None":
         try:
-            central = self.solver(self.centre)
+            central = self.solver(self.centre, start=self._start)
         except SolveError as error:
             self.failure = str(error)
             return None
@@ -123,7 +125,7 @@ class Solutions(Family):
     @property
     def most_members(self) -> int:
         size = self.central.path.states.nbytes if self.central else 1
-        return int(np.clip(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size)), FEWEST_MEMBERS, 2048))
+        return min(max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS), self._most)
 
     def member(self, values: Array) -> "FilterPosterior | None":
         if (key := values.tobytes()) not in self._kept:
@@ -177,11 +179,11 @@ class Solutions(Family):
         return result
 
     def state(self) -> State:
-        return {"settings": self.settings.model_dump(), "centre": self.centre}
+        return {"settings": self.settings.model_dump()}
 
     @classmethod
     def from_state(cls, problem: Problem, state: State) -> Self:
-        return cls(problem, SolveSettings.of(state["settings"]), state["centre"])
+        return cls(problem, SolveSettings.of(state["settings"]))
 
 
 def named(problem: Problem, values: Array) -> str:

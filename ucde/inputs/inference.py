@@ -64,6 +64,8 @@ class Inference:
         if self.error_to_noise > 0.5:
             report.warnings.append("the solver's error widens the parameters' posterior; tighten `tolerance`")
         report.warnings += _remarks(self.posterior)
+        for row in self.posterior.parameters().to_dict("records"):
+            report.metrics |= {f"parameters/{row['name']}/{key}": row[key] for key in ("mean", "std")}
         report.metrics |= {
             "inference/measurements": len(self.best.residuals),
             "inference/effective_draws": self.effective_size,
@@ -98,7 +100,7 @@ def infer(
     is_hopeless = any(misfit.is_gross for misfit in _misfits(likelihood, modes[0]))
     mixture = sample(likelihood, modes, rng, wanted // 8 if is_hopeless else wanted)
     ensemble = mixture.ensemble
-    posterior = InputPosterior(family, ensemble.thinned(family.most_members), measurements)
+    posterior = InputPosterior(family, ensemble.thinned(family.most_members), measurements, ensemble)
     return Inference(posterior, likelihood, modes[0], ensemble.effective_size, mixture.log_evidence)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from ucde.inputs.inference import infer
 from ucde.inputs.measurements import Measurements, read_measurements
 from ucde.inputs.posterior import InputPosterior
 from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, focus_on, run_rounds
-from ucde.marginals import Array
 from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
 from ucde.problems.problem import Problem
@@ -23,14 +23,14 @@ TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
 MOST_BUNDLED = 12  # uncertain parameters
 
 
-def solve_uncertain(problem: Problem, settings: SolveSettings, centre: Array | None = None) -> InputPosterior:
+def solve_uncertain(problem: Problem, settings: SolveSettings) -> InputPosterior:
     """A tolerance that is left at its default is tightened until the numerics are negligible."""
     measurements = read_measurements(problem)
     families: dict[float, Solutions] = {}
 
     def build(_: Focus, tolerance: float) -> Solutions:
         if tolerance not in families:
-            families[tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": tolerance}), centre)
+            families[tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": tolerance}))
         return families[tolerance]
 
     is_default = settings.tolerance == SolveSettings().tolerance and settings.steps is None
@@ -58,7 +58,7 @@ def train_uncertain(
     if settings.method.name == "residual":
         return posterior
     family = Bundle(train(settings.model_copy(update={"tolerance": plan.tolerance}), plan.focus))
-    chosen = InputPosterior(family, posterior.ensemble, measurements)
+    chosen = replace(posterior, family=family)
     chosen.report = family.report
     chosen.report.metrics = posterior.report.metrics | family.report.metrics
     chosen.report.warnings = list(dict.fromkeys(posterior.report.warnings + family.report.warnings))

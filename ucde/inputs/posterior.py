@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from ucde.errors import InputError
-from ucde.inputs.ensemble import SCORES, Ensemble, Tabulated, moments, quantiles
+from ucde.inputs.ensemble import SCORES, Ensemble, Tabulated, error_scores, moments, quantiles
 from ucde.inputs.family import Family
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.measurements import Measurements
@@ -34,6 +34,7 @@ class InputPosterior(Posterior):
     family: Family
     ensemble: Ensemble
     measurements: Measurements | None = None
+    inferred: Ensemble | None = None  # all the draws, of which `ensemble` keeps as many as predictions can afford
 
     def __post_init__(self) -> None:
         self.problem = self.family.problem
@@ -85,8 +86,7 @@ class InputPosterior(Posterior):
         return np.concatenate([self._parts(*chunk) for chunk in self.members(points)], axis=1)
 
     def marginals(self, points: Array) -> Tabulated:
-        # Each member stands for its own normal error by one draw. The draws are spread evenly in the members' order.
-        scores = special.ndtri((0.5 + np.arange(len(self.values)) * (np.sqrt(5) - 1) / 2) % 1)[:, None, None]
+        scores = error_scores(len(self.values))[:, None, None]
         parts, tables = [], []
         for means, deviations in self.members(points):
             parts.append(self._parts(means, deviations))
@@ -150,8 +150,9 @@ class InputPosterior(Posterior):
 
     def parameter_samples(self) -> tuple[pd.DataFrame, Array]:
         """Values of the parameters and of any inferred noise level, and each row's weight."""
-        columns = zip(self.priors.items(), self.ensemble.standard.T)
-        return pd.DataFrame({name: prior.from_standard(z) for (name, prior), z in columns}), self.ensemble.weights
+        ensemble = self.inferred or self.ensemble
+        columns = zip(self.priors.items(), ensemble.standard.T)
+        return pd.DataFrame({name: prior.from_standard(z) for (name, prior), z in columns}), ensemble.weights
 
     def parameters(self) -> pd.DataFrame:
         """The mean, deviation and central 95% of each, and whether the measurements told anything about it."""
@@ -177,13 +178,13 @@ class InputPosterior(Posterior):
         return Likelihood.near(self.family, self.measurements, self.ensemble.standard[self.ensemble.weights.argmax()])
 
     def state(self) -> State:
-        measurements = self.measurements and asdict(self.measurements)
-        return {"family": pack(self.family), "ensemble": asdict(self.ensemble), "measurements": measurements}
+        parts = {"ensemble": self.ensemble, "measurements": self.measurements, "inferred": self.inferred}
+        return {"family": pack(self.family), **{name: asdict(part) for name, part in parts.items() if part}}
 
     @classmethod
     def from_state(cls, problem: Problem, state: State) -> Self:
-        family = unpack(problem, state["family"])
+        family, ensemble = unpack(problem, state["family"]), Ensemble(**state["ensemble"])
         assert isinstance(family, Family)
-        return cls(
-            family, Ensemble(**state["ensemble"]), state["measurements"] and Measurements(**state["measurements"])
-        )
+        if "measurements" not in state:
+            return cls(family, ensemble)
+        return cls(family, ensemble, Measurements(**state["measurements"]), Ensemble(**state["inferred"]))

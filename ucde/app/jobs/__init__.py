@@ -10,6 +10,7 @@ JOBS = {
     "train": "a neural solution of an ODE or a PDE, with its error band",
     "solve": "a Gauss-Markov solution of an ODE",
     "integrate": "an integral by Bayesian quadrature",
+    "geodesic": "shortest paths and Karcher means on a manifold",
 }
 
 

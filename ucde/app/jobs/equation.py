@@ -25,7 +25,14 @@ class EquationJob(Job):
 
         problem = build_problem(source)
         exact_solution(source, problem)
-        return describe(problem)
+        if problem.data is None:
+            return describe(problem)
+        from ucde.inputs.measurements import read_measurements
+
+        found = read_measurements(problem)
+        assert found is not None
+        measured = ", ".join(problem.unknowns[index] for index in sorted(set(found.unknowns.tolist())))
+        return [*describe(problem), f"{len(found.values):,} measurements of {measured:.200} from {problem.data.file}"]
 
     def compute(self, source: Source, settings: dict[str, Any], observer: Observer, folder: Path) -> "Posterior":
         posterior = self.posterior(source, settings, observer)
@@ -44,4 +51,14 @@ class EquationJob(Job):
         survey = survey_solution(result, reference)
         outcome.write_table("predictions", survey.table())
         outcome.metrics |= scores(survey) | first_stage_scores(result, survey)
-        outcome.draw(lambda: solution_figures(result, reference, survey))
+        if not result.problem.priors:
+            outcome.draw(lambda: solution_figures(result, reference, survey))
+            return
+        from ucde.evaluation.parameter_figures import with_measurements
+        from ucde.inputs.posterior import InputPosterior
+
+        assert isinstance(result, InputPosterior)
+        if result.measurements:
+            outcome.write_table("parameters", result.parameters())
+        outcome.write_table("variance", result.variance_split(survey.points))
+        outcome.draw(lambda: with_measurements(solution_figures(result, reference, survey), result))

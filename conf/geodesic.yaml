@@ -1,0 +1,7 @@
+defaults:
+  - config
+  - _self_
+  - manifold: sphere
+  - launcher: null
+  - sweeper: null
+  - experiment: null

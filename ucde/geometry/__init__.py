@@ -1,0 +1,1 @@
+"""Riemannian manifolds: shortest paths, the exponential and logarithm maps, and the Karcher mean."""

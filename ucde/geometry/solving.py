@@ -1,0 +1,141 @@
+"""The geodesic equation on s in [0, 1], handed to the Gauss-Markov solver with its ends as parameters."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial.legendre import leggauss
+from scipy.interpolate import make_interp_spline
+from scipy.linalg import block_diag
+from sympy.matrices import dotprodsimp
+
+from ucde.errors import SolveError
+from ucde.filters.path import Path
+from ucde.filters.posterior import FilterPosterior
+from ucde.filters.solver import Solver
+from ucde.geometry.metric import Metric, norms
+from ucde.geometry.routes import Route
+from ucde.marginals import Array
+from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import Place, Term, parameter_symbol
+from ucde.settings.solve import SolveSettings
+
+SLACK = 1.01  # by which a geodesic may be longer than a polygon's estimated length
+MAX_STEPS = 4_000
+ROUNDING = 1e-14
+# Gauss's rules of four and of three nodes, each as weights on all seven.
+NODES = np.r_[leggauss(4)[0], leggauss(3)[0]]
+RULES = block_diag(leggauss(4)[1], leggauss(3)[1]) / 2
+EVEN = np.linspace(0, 1, 33)  # values of s at which paths are compared
+
+
+class GeodesicSolver:
+    """A solve that is not `checked` skips the second, finer solve from which its error would be measured."""
+
+    def __init__(self, metric: Metric) -> None:
+        self.metric = metric
+        self._solvers: dict[tuple[Problem, bool], Solver] = {}
+
+    def _problem(self, order: int, position: float) -> Problem:
+        """The start is given, and either the end or the first velocity."""
+        metric = self.metric
+        terms = [Term(i, (n,), Place(0, s)) for n, s in ((0, 0.0), (order, position)) for i in range(metric.size)]
+        symbols = [parameter_symbol(len(metric.parameters) + i) for i in range(len(terms))]
+        return Problem(
+            variables=("s",),
+            unknowns=metric.coordinates,
+            domain=((0.0, 1.0),),
+            extent=((0.0, 1.0),),
+            parameters=metric.parameters | {f"end {i}": 0.0 for i in range(len(terms))},
+            priors=metric.priors,
+            equations=tuple(Relation("the geodesic equation", residual) for residual in metric.equations),
+            conditions=tuple(Relation("an end", term.symbol - symbol) for term, symbol in zip(terms, symbols)),
+            guess={},
+            data=None,
+            source={},
+        )
+
+    @cached_property
+    def _two_point(self) -> Problem:
+        return self._problem(0, 1.0)
+
+    @cached_property
+    def _initial_value(self) -> Problem:
+        return self._problem(1, 0.0)
+
+    def _solve(
+        self, problem: Problem, parameters: Array, tolerance: float, checked: bool, guess: Path | None = None
+    ) -> FilterPosterior:
+        if (problem, checked) not in self._solvers:
+            limit = MAX_STEPS if problem.start is None else 25 * MAX_STEPS
+            settings = SolveSettings(calibration="error" if checked else "global", max_steps=limit)
+            with dotprodsimp(False):  # SymPy would spend minutes simplifying a learned metric's determinant
+                self._solvers[problem, checked] = Solver(problem, settings)
+        solver = self._solvers[problem, checked]
+        start = guess and FilterPosterior(problem, parameters, solver.settings, guess, {}, None)
+        with np.errstate(all="ignore"):
+            solved = solver(parameters, tolerance=tolerance, start=start)
+        self.metric.evaluations += int(solved.report.metrics["solve/evaluations"])
+        return solved
+
+    def shoot(self, start: Array, velocity: Array, tolerance: float, checked: bool = True) -> FilterPosterior:
+        return self._solve(self._initial_value, np.r_[self.metric.median, start, velocity], tolerance, checked)
+
+    def moved(
+        self, path: Path, start: Array, tolerance: float, checked: bool = True, parameters: Array | None = None
+    ) -> FilterPosterior:
+        """The geodesic next to a path, from another start or under other parameters."""
+        states, shift = path.states.copy(), start - path.states[0, 0]
+        states[:, 0] += (1 - path.mesh[:, None]) * shift
+        states[:, 1] -= path.units[:, None] * shift
+        values = np.r_[self.metric.median if parameters is None else parameters, start, path.states[-1, 0]]
+        return self._solve(self._two_point, values, tolerance, checked, Path(path.mesh, path.units, states))
+
+    def shortest(self, routes: list[Route], tolerance: float, checked: bool = True) -> FilterPosterior:
+        """The shortest of the geodesics that the routes lead to. It must not be longer than any of them."""
+        best, least, bound = None, np.inf, routes[0].length
+        for route in routes:
+            if best and (route.length > SLACK**2 * least or route.runs_beside(best.mean(EVEN))):
+                continue
+            try:
+                solved = self.moved(_as_path(route.nodes), route.nodes[0], tolerance, checked)
+            except SolveError:
+                continue
+            s = (solved.path.mesh[1:] + solved.path.mesh[:-1]) / 2
+            points = solved.mean(s)
+            matrices = self.metric(points, self.metric.median)
+            speeds = norms(matrices, solved.mean(s, 1))
+            length, doubt = speeds.mean(), speeds.std() + ROUNDING * norms(matrices, points).max()
+            if length < least and length - doubt <= SLACK * bound:
+                best, least = solved, length
+        if best is None:
+            raise SolveError(
+                "no shortest geodesic was found: the way may cross a singular point of the coordinates, such as a pole, "
+                "or the ends may be joined by a whole family of paths; move an end, or declare an angle `periodic`"
+            )
+        return best
+
+    def length(self, solved: FilterPosterior) -> tuple[float, float]:
+        """With its deviation. Between fixed ends the length is stationary, so a path's error enters it squared.
+
+        A geodesic's speed is constant, and how much it varies shows the size of that error.
+        """
+        mesh, parameters = solved.path.mesh, solved.parameters[: len(self.metric.parameters)]
+        if solved.problem.start is not None:
+            matrices = self.metric(solved.mean(mesh), parameters)
+            speed = float(norms(matrices[0], solved.mean(mesh[:1], 1)[0]))
+            return speed if np.isfinite(matrices).all() else np.nan, 0.0
+        s = (mesh[:-1, None] + np.diff(mesh)[:, None] * (1 + NODES) / 2).ravel()
+        points = solved.mean(s)
+        matrices = self.metric(points, parameters)
+        speeds = norms(matrices, solved.mean(s, 1)).reshape(-1, len(NODES))
+        length, rough = np.diff(mesh) @ speeds @ RULES.T
+        squared = np.mean((speeds - length) ** 2) / max(length, 1e-300)
+        rounding = ROUNDING * (length + norms(matrices, points).mean())
+        return float(length), float(abs(length - rough) + 10 * squared + rounding)
+
+
+def _as_path(nodes: Array) -> Path:
+    mesh = np.linspace(0, 1, len(nodes))
+    spline, step = make_interp_spline(mesh, nodes, 3), mesh[1]
+    states = np.stack([nodes, spline(mesh, 1) * step, spline(mesh, 2) * step**2 / 2], axis=1)
+    return Path(mesh, np.full(len(mesh), step), states)
