@@ -14,7 +14,7 @@ from ucde.settings.train import Optimizer
 
 Descent = Iterator[tuple[Tensor, float]]
 CHOLESKY_LIMIT = 1e-14  # of damping over the largest curvature; below it JᵀJ has lost the small directions
-MAX_DAMPING = 1e4
+MIN_DAMPING, MAX_DAMPING = 1e-30, 1e4
 FIRST_ORDER_STEPS = 25  # between yields
 GRAM_BLOCK = 192
 
@@ -24,7 +24,7 @@ class Damping:
     """Relative to the largest curvature. It outlives a descent, since the next one starts from the same weights."""
 
     value: float = 1e-3
-    floor: float = 1e-20  # keeps the weights moderate, and so the network tame outside its window
+    floor: float = 0.0  # absolute. It keeps the weights moderate, and so the network tame outside its window
     relief: float = 0.1  # the factor after a step that went as predicted
     hidden_mobility: float = 1.0  # below 1 the output layer, in which the network is linear, takes most of each step
 
@@ -117,7 +117,7 @@ def _levenberg_marquardt(objective: Objective, weights: Tensor, effort: Effort, 
             return
         gain = (loss - best) / max(loss - hoped, 1e-300)
         factor = damping.relief if gain > 0.9 else 0.33 if gain > 0.6 else 1.0 if gain > 0.25 else 2.0
-        damping.value = max(damping.value * factor, damping.floor)
+        damping.value = max(damping.value * factor, damping.floor / system.curvature, MIN_DAMPING)
         weights = moved(bent if accelerated < plain else step)
         yield weights, best
 

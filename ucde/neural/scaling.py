@@ -8,6 +8,7 @@ from ucde.errors import InputError
 from ucde.neural.relations import Relations, compiled
 from ucde.neural.sampling import placed
 from ucde.neural.window import Window
+from ucde.problems.symbols import Term
 
 
 def rms(values: np.ndarray) -> np.ndarray:
@@ -81,6 +82,15 @@ def measured(window: Window, points: np.ndarray) -> tuple[np.ndarray, np.ndarray
     weights = np.sqrt(window.importance(points))
     sizes = rms(weights * values)
     return sizes, np.maximum(rms(weights * (values - stencil.offset.cpu().numpy())), 1e-3 * sizes)
+
+
+def strictest_sizes(window: Window, points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """An ODE hands on its derivatives too, and over a short window the highest of them is the first to suffer."""
+    orders = np.maximum(window.problem.orders[:, 0] - 1, 0)
+    if not orders.any():
+        return sizes
+    highest = window.evaluate(points, [Term(unknown, (order,)) for unknown, order in enumerate(orders.tolist())])
+    return np.minimum(sizes, np.maximum(rms(highest) * np.abs(window.length[0]) ** orders, window.scales))
 
 
 def check_finite(window: Window, points: np.ndarray) -> None:

@@ -17,7 +17,8 @@ from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.problems.breaks import jumps, pulses
 
-FIRST_WIDTH, MAX_WIDTH = 32, 700
+FIRST_WIDTH, MAX_WIDTH = 40, 700
+BROAD_UNITS = 12  # span the whole domain, for the smooth part of the solution
 MAX_STEPS = 40
 PATIENCE = 6  # rounds that may pass without halving the error
 UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
@@ -48,7 +49,7 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
         window = _with_units(context, start, width, positions, distance)
         collocation = _collocation(context, window, positions, distance, breaks)
         for _ in range(2):
-            damping = Damping(1e-6, (3e-5 * target) ** 2, 0.02, 0.0)
+            damping = Damping(1e-6, (1e-4 * target) ** 2, 0.02, 0.0)
             window, history = yield from context.fit(window, collocation, sizes, damping, partial(_is_done, aim=target))
             assumed, (sizes, scales) = sizes, measured(window, probe)
             window = rescaled(window, scales)
@@ -113,13 +114,21 @@ def _collocation(
 
 
 def _with_units(context: Context, window: Window, width: int, positions: np.ndarray, distance: np.ndarray) -> Window:
-    """Each unit's turn spans a fixed number of its neighbours."""
+    """Each local unit's turn spans a fixed number of its neighbours."""
     rng, inputs = context.rng, 2 * (positions - window.origin[0]) / window.length[0] - 1
-    places, reach = distance[-1] * (np.arange(width) + rng.random(width)) / width, distance[-1] / width
+    broad = min(BROAD_UNITS, width // 2)
+    local = width - broad
+    places, reach = distance[-1] * (np.arange(local) + rng.random(local)) / local, distance[-1] / local
     ahead, behind = np.minimum(places + reach, distance[-1]), np.maximum(places - reach, 0)
     spacing = (
         np.abs(np.interp(ahead, distance, inputs) - np.interp(behind, distance, inputs)) * reach / (ahead - behind)
     )
-    slopes = rng.choice([-1, 1], width) * rng.uniform(0.6, 1.4, width) / (UNITS_PER_TURN * spacing)
-    depth = context.settings.network.depth or 1
-    return context.with_network(window, [width] * depth, np.interp(places, distance, inputs)[:, None], slopes[:, None])
+    centres = np.r_[np.interp(places, distance, inputs), np.linspace(-1.2, 1.2, broad)]
+    slopes = (
+        np.r_[1 / (UNITS_PER_TURN * spacing), np.ones(broad)]
+        * rng.choice([-1, 1], width)
+        * rng.uniform(0.6, 1.4, width)
+    )
+    return context.with_network(
+        window, [width] * (context.settings.network.depth or 1), centres[:, None], slopes[:, None]
+    )

@@ -95,7 +95,9 @@ class Window:
                 for condition in conditions
             )
         one_sided = all(s == 0 for functional in functionals for (_, _, s), _ in functional)
-        return axis_transform(functionals, len(self.scales), one_sided and self.plan.transform != "polynomial")
+        # The lift is always a polynomial: from one end that is the Taylor series, which leaves the network least to do.
+        exponential = enforced_only and one_sided and self.plan.transform != "polynomial"
+        return axis_transform(functionals, len(self.scales), exponential)
 
     def _conditions(self, axis: int) -> list[LinearCondition]:
         return [condition for condition in self.plan.linear if condition.axis == axis]

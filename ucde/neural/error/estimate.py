@@ -32,7 +32,6 @@ class Estimate:
     error: np.ndarray
     relative: float  # the L2 error of the worst unknown, over that unknown's size
     sizes: np.ndarray
-    mesh: np.ndarray  # the edges along the first axis
 
     def deviation_at(self, points: np.ndarray) -> np.ndarray:
         return interpolate(self.grid, self.deviation, points).T
@@ -57,9 +56,9 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     try:
         with np.errstate(all="ignore"):
             if problem.is_ode:
-                field, mesh = solve_ode_error(solution, *box[0], uncertain, typical)
+                field = solve_ode_error(solution, *box[0], uncertain, typical)
             else:
-                field, mesh = solve_pde_error(solution, box, uncertain, typical)
+                field = solve_pde_error(solution, box, uncertain, typical)
     except (RuntimeError, np.linalg.LinAlgError):  # an exactly singular matrix
         raise SolveError(UNDETERMINED) from None
     if box == problem.domain and field.response > SINGULAR_RESPONSE:
@@ -74,7 +73,7 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     grid, deviation, error = _with_pins(
         solution, field.grid, np.nan_to_num(envelope, nan=np.inf, posinf=np.inf), field.error
     )
-    return Estimate(grid, deviation, error, float(relative), sizes, mesh)
+    return Estimate(grid, deviation, error, float(relative), sizes)
 
 
 def _bound(field: ErrorField, problem: Problem) -> np.ndarray:

@@ -153,8 +153,7 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
 
 def solve_ode_error(
     solution: Solution, low: float, high: float, uncertain: np.ndarray, sizes: np.ndarray
-) -> tuple[ErrorField, np.ndarray]:
-    """The error on [low, high], and the mesh that resolved it."""
+) -> ErrorField:
     edges = starting_mesh(solution, low, high, uncertain)
     limit = 3 * len(edges) + 60_000 // (10 + len(sizes) ** 2)
     for remaining in reversed(range(MAX_PASSES)):
@@ -190,4 +189,4 @@ def solve_ode_error(
         )
     doubt = np.repeat(np.where(excess > 1, rough, 0), NODES, axis=1)
     weights = (system.widths[:, None] * SCHEME.weights).ravel()
-    return ErrorField([system.points[:, 0]], [weights], values, error, second_order, doubt, response), edges
+    return ErrorField([system.points[:, 0]], [weights], values, error, second_order, doubt, response)

@@ -1,4 +1,4 @@
-"""Meshes for the linearised equation of a PDE: each of three is finer than the last, and follows its roughness."""
+"""Meshes for the linearised equation of a PDE: each is finer than the last and follows its roughness, until two agree."""
 
 from dataclasses import replace
 
@@ -11,9 +11,14 @@ from ucde.neural.solution import Solution
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.problem import Box, Problem
 
-# By the number of spatial axes: nodes per cell, the cells along each axis of the three meshes, and their time steps.
-STEADY = {2: (4, (7, 13, 20), ()), 3: (4, (2, 3, 4), ()), 4: (6, (1,), ())}
-EVOLVING = {1: (4, (16, 36, 64), (6, 14, 22)), 2: (4, (3, 5, 7), (4, 7, 10)), 3: (4, (1, 2), (4, 6))}
+# By the number of spatial axes: nodes per cell, the cells along each axis of successive meshes, and their time steps.
+STEADY = {2: (4, (8, 13, 20, 30), ()), 3: (4, (2, 3, 4), ()), 4: (6, (1,), ())}
+EVOLVING = {
+    1: (4, (20, 40, 64, 100, 150, 220), (8, 14, 22, 32, 46, 64)),
+    2: (4, (3, 5, 7), (4, 7, 10)),
+    3: (4, (1, 2), (4, 6)),
+}
+AGREEMENT = 0.35  # of two meshes' errors, relative to the finer one's
 MAX_STEPS_OUTSIDE = 4  # times those inside
 
 
@@ -34,9 +39,7 @@ def reachable(problem: Problem, box: Box) -> Box:
     return tuple(ends)
 
 
-def solve_pde_error(
-    solution: Solution, box: Box, uncertain: np.ndarray, sizes: np.ndarray
-) -> tuple[ErrorField, np.ndarray]:
+def solve_pde_error(solution: Solution, box: Box, uncertain: np.ndarray, sizes: np.ndarray) -> ErrorField:
     problem = solution.problem
     time = time_axis(problem)
     nodes, cell_counts, step_counts = STEADY[len(box)] if time is None else EVOLVING[len(box) - 1]
@@ -45,10 +48,10 @@ def solve_pde_error(
     grading = 0.3 ** np.arange(1, 1 + bool(solution.windows[0].plan.soft) * {1: 6, 2: 3}.get(len(space), 0))
     if time is not None and len(space) == 2:
         grading = grading[:1]
-    edges, fields, residuals = [np.array(ends) for ends in box], list[ErrorField](), np.empty(0)
+    edges, field, residuals = [np.array(ends) for ends in box], None, np.empty(0)
     for level, cells in enumerate(cell_counts):
         for axis in space:
-            density = _density(fields[-1], residuals, axis, edges[axis], nodes) if fields else np.ones(1)
+            density = _density(field, residuals, axis, edges[axis], nodes) if field else np.ones(1)
             spread = _equidistributed(edges[axis], density, cells)
             graded = np.r_[
                 spread[0] + (spread[1] - spread[0]) * grading, spread[-1] + (spread[-2] - spread[-1]) * grading
@@ -56,12 +59,20 @@ def solve_pde_error(
             edges[axis] = _with_breaks(problem, axis, np.union1d(spread, graded), uncertain)
         if time is not None:
             edges[time] = _time_edges(problem, time, box, step_counts[level], grading, uncertain)
-        field, residuals = TensorMesh(solution, edges, time, nodes, uncertain, sizes).solve()
-        fields.append(field)
-    if len(fields) == 1:
-        return replace(field, doubt=field.rms(field.error).reshape(-1, *[1] * len(box))), edges[0]
-    coarser = interpolate(fields[-2].grid, fields[-2].error, grid_points(field.grid, np.empty(0)))
-    return replace(field, doubt=np.abs(coarser.reshape(field.error.shape) - field.error) / 2), edges[0]
+        coarser, (field, residuals) = field, TensorMesh(solution, edges, time, nodes, uncertain, sizes).solve()
+        if coarser is None:  # nothing to compare with yet
+            field = replace(field, doubt=field.rms(field.error).reshape(-1, *[1] * len(box)))
+            continue
+        earlier = interpolate(coarser.grid, coarser.error, grid_points(field.grid, np.empty(0)))
+        change = np.abs(earlier.reshape(field.error.shape) - field.error)
+        field = replace(field, doubt=change / 2)
+        # A finer mesh is no luxury outside the domain, where the small errors inside do not count in the norm.
+        if level > (box != problem.domain) and np.all(
+            field.rms(change) <= AGREEMENT * field.rms(field.error) + 1e-14 * sizes
+        ):
+            break
+    assert field is not None
+    return field
 
 
 def _density(field: ErrorField, residuals: np.ndarray, axis: int, edges: np.ndarray, nodes: int) -> np.ndarray:
