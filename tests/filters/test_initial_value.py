@@ -160,6 +160,16 @@ def test_a_large_stiff_system_needs_no_joint_covariance():
     assert posterior.sample(points, 300).std(axis=0)[:, 7] == pytest.approx(found.std[:, 7], rel=0.2)
 
 
+@pytest.mark.parametrize("steps", [10, 300, 3000])
+def test_the_band_covers_the_error_of_given_steps_however_few(steps):
+    posterior = ucde.solve(ode("u", [0, 200], ["u'' + u = 0"], ["u(0) = 0", "u'(0) = 1"]), steps=steps)
+    points = np.linspace(0, 200, 500)
+    found = posterior.marginals(points[:, None])
+    assert posterior.report.metrics["solve/steps"] == steps
+    assert np.all(np.abs(found.mean[:, 0] - np.sin(points)) <= 1.96 * found.std[:, 0])
+    assert bool(posterior.report.warnings) == (steps == 10)
+
+
 def test_chaos_widens_the_band_and_warns():
     equations = ["x' = 10*(y - x)", "y' = x*(28 - z) - y", "z' = x*y - 8*z/3"]
     posterior = ucde.solve(ode("x y z", [0, 70], equations, ["x(0) = 1", "y(0) = 1", "z(0) = 1"]))

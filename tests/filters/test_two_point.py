@@ -117,6 +117,14 @@ def test_a_nonlinear_problem_without_a_solution_is_refused():
         ucde.solve(bvp(["u'' + 4*exp(u) = 0"], PINNED))
 
 
+def test_a_failure_beyond_the_domain_leaves_the_answer_inside():
+    posterior = ucde.solve(bvp(["u'' = 6*u^2"], ["u(0) = 1/4", "u(1) = 1"], extrapolate={"x": [0, 3]}))
+    found = posterior.marginals(np.array([[0.5], [2.5]]))
+    assert found.mean[0, 0] == pytest.approx(4 / 9, rel=1e-6)
+    assert found.std[1, 0] == np.inf
+    assert "solved on [0, 1] only" in posterior.report.warnings[0]
+
+
 def test_a_warm_start_and_a_loose_tolerance_save_evaluations():
     solver = Solver(build_problem(bvp(["u'' = 3*sinh(3*u)"], ["u(0) = 0", "u(1) = b"], parameters={"b": 1})))
     cold, loose = solver(np.array([1.01])), solver(np.array([1.01]), tolerance=1e-2)

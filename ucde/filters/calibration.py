@@ -78,7 +78,7 @@ def refine(
     previous, cause = latest, "rounding errors, or the problem's sensitivity to them, allow no better"
     for _ in range(ROUNDS):
         if latest.worst <= tolerance or is_fixed:
-            return latest, ""
+            return latest, "these steps are too few to follow the solution" if latest.worst > LOST else ""
         has_stalled = previous is not latest and latest.worst > previous.worst / 2
         if has_stalled and (latest.worst < 1e-4 or latest.attempt.is_finest):
             break

@@ -11,7 +11,7 @@ from ucde.errors import InputError
 from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
 from ucde.filters.marching import DENSE_UNKNOWNS, March, Plan, Stiff, Structure, affordable_steps, drifting_chain
-from ucde.filters.meshes import subdivided
+from ucde.filters.meshes import between
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.filters.starting import Start, start
@@ -46,12 +46,6 @@ class Stretches:
         return np.linspace(low, high, max(round(count * (high - low) / (self.ends[1] - self.ends[0])), 1) + 1)
 
 
-def between(positions: Array, direction: float, low: float, high: float) -> Array:
-    """Those of the ascending positions that lie strictly inside a stretch, in its terms."""
-    along = (positions * direction)[:: int(direction)]
-    return along[along.searchsorted(low, "right") : along.searchsorted(high)]
-
-
 class InitialValue:
     def __init__(
         self,
@@ -80,7 +74,7 @@ class InitialValue:
             structure,
             order,
             tolerance=min(max(tolerance * STEP_SHARES[structure], 10 * TIGHTEST[structure]), loosest),
-            max_steps=affordable if settings.steps else min(settings.max_steps, affordable),
+            max_steps=min(max(settings.max_steps, 2 * (settings.steps or 0)), affordable),
             constant_diffusion=settings.calibration == "global",
             forgets=settings.calibration == "error",
             is_fixed=settings.steps is not None,
@@ -121,9 +115,10 @@ class InitialValue:
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
         plan = Plan(**attempt.recipe)
         rate = plan.order - self.equations.top + 1
-        if plan.is_fixed:
-            parts = 2 if rate > 2 else 4
-            return self._run(replace(plan, max_steps=parts * plan.max_steps), subdivided(attempt.path.mesh, parts))
+        if plan.is_fixed:  # twice as many equal steps may miss just the same features, so the check adapts
+            order = max(plan.order, self.equations.top + 3)
+            check = replace(plan, order=order, is_fixed=False, shrink=0.5, max_steps=2 * plan.max_steps)
+            return self._run(check, attempt.path.mesh)
         gain = max(gain, 0.2 ** (rate + 1), min(TIGHTEST[plan.structure] / attempt.tolerance, 0.05))
         # The error of a step across a switch is a matter of chance, so two attempts need more distance to differ.
         apart = 0.1 if len(self.tape.switches) and attempt.tolerance > 1e-11 else 1

@@ -208,6 +208,10 @@ class March:
             with np.errstate(all="ignore"):
                 name = problem.unknowns[np.nan_to_num(held[top] / held[top - 1], posinf=0).argmax()]
             message = f"the solution blows up or turns singular near {place}, in {name}; end the domain before that"
+        if self.plan.constant_diffusion and not self.plan.is_fixed:
+            message += (
+                "; or leave `calibration` unset, since one diffusion cannot serve steps of very different lengths"
+            )
         raise Halted(message, time * direction)
 
 

@@ -1,4 +1,4 @@
-"""Meshes for two-point problems. A jump of the equations is a repeated node."""
+"""Meshes. A jump of the equations is a repeated node."""
 
 import numpy as np
 from scipy.ndimage import minimum_filter1d
@@ -58,3 +58,9 @@ def subdivided(mesh: Array, parts: int) -> Array:
     steps = np.diff(mesh)
     nodes = mesh[:-1, None] + steps[:, None] * (np.arange(parts) / parts)
     return np.append(nodes[(steps[:, None] > 0) | (np.arange(parts) == 0)], mesh[-1])
+
+
+def between(positions: Array, direction: float, low: float, high: float) -> Array:
+    """Those of the ascending positions that lie strictly between `low` and `high`, all times the direction."""
+    along = (positions * direction)[:: int(direction)]
+    return along[along.searchsorted(low, "right") : along.searchsorted(high)]

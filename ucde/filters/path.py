@@ -52,6 +52,10 @@ class Path:
         parts = sorted(pieces, key=lambda piece: piece.mesh[0])
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("mesh", "units", "states")))
 
+    @property
+    def steps(self) -> int:
+        return int(np.count_nonzero(np.diff(self.mesh)))
+
     def __call__(self, points: Array, derivative: int = 0) -> Array:
         """Values as (points, unknowns)."""
         states = differentiated(self.states, self.units, derivative) if derivative else self.states

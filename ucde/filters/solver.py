@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ucde.errors import InputError
+from ucde.errors import InputError, SolveError
 from ucde.filters.attempt import Method, Spread
 from ucde.filters.calibration import Measured, envelope, refine
 from ucde.filters.conditions import Conditions
@@ -53,22 +53,24 @@ class Solver:
         values = self.problem.parameter_values() if parameters is None else np.array(parameters, float)
         if values.shape != (len(self.problem.parameters),):
             raise InputError(f"parameters: expected {len(self.problem.parameters)} values, received {values.shape}")
-        solve = partial(self._solve, values, tolerance or self.settings.tolerance, start, observer)
-        (low, high), (far_low, far_high) = self.problem.domain[0], self.problem.extent[0]
+        ends, (low, high) = self.problem.extent[0], self.problem.domain[0]
         warnings: list[str] = []
         while True:
             try:
-                posterior = solve((far_low, far_high))
+                posterior = self._solve(values, tolerance or self.settings.tolerance, start, observer, ends)
                 break
-            except Halted as error:
+            except SolveError as error:
                 # What happens beyond the domain must not cost the answer inside it.
-                if low <= error.position <= high or len(warnings) == 4:
+                position = error.position if isinstance(error, Halted) else None
+                if ends == (low, high) or (position is not None and low <= position <= high):
                     raise
-                warnings.append(f"outside the domain, {error}")
-                if error.position > high:
-                    far_high = high + 0.9 * (error.position - high)
+                if position is None or len(warnings) == 3:
+                    ends = (low, high)
+                elif position > high:
+                    ends = (ends[0], high + 0.9 * (position - high))
                 else:
-                    far_low = low + 0.9 * (error.position - low)
+                    ends = (low + 0.9 * (position - low), ends[1])
+                warnings.append(f"solved on [{ends[0]:g}, {ends[1]:g}] only, since over the wider range {error}")
         posterior.report.warnings += warnings
         posterior.report.metrics["time/solve"] = time.perf_counter() - began
         return posterior
@@ -90,9 +92,7 @@ class Solver:
             errors = report.curves.setdefault("solve/error", [])
             errors.append(measured.worst)
             if observer is not None:
-                observer(
-                    Step("solve", len(errors), {"error": measured.worst, "steps": len(measured.attempt.path.mesh) - 1})
-                )
+                observer(Step("solve", len(errors), {"error": measured.worst, "steps": measured.attempt.path.steps}))
 
         if self.settings.calibration == "error":
             run = partial(refine, method, tolerance, self.problem.domain[0], self.settings.steps is not None, tell)
@@ -111,7 +111,7 @@ class Solver:
                 )
         else:
             attempt = method.first(tolerance)
-        report.metrics |= {"solve/steps": len(attempt.path.mesh) - 1, "solve/evaluations": method.evaluations}
+        report.metrics |= {"solve/steps": attempt.path.steps, "solve/evaluations": method.evaluations}
         again = partial(self.repeat, parameters, attempt.path, attempt.recipe)
         posterior = FilterPosterior(self.problem, parameters, self.settings, attempt.path, attempt.recipe, band, again)
         posterior.report = report

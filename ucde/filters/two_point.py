@@ -8,7 +8,7 @@ from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
 from ucde.filters.guess import first_guess
 from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
-from ucde.filters.meshes import adapted_lengths, at_nodes, spread_nodes, subdivided
+from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes, subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
@@ -37,7 +37,7 @@ class TwoPoint:
         self.parameters, self.ends, self.start = parameters, ends, start
         self.tapes = self.equations.program.bind(parameters), conditions.program.bind(parameters)
         self.order = settings.order or max(min(self.equations.top + 5, 8), self.equations.top + 3)
-        jumps, self.pulses = self.equations.breaks(parameters)
+        jumps, self.pulses = (between(found, 1.0, *ends) for found in self.equations.breaks(parameters))
         places = np.setdiff1d(np.append(conditions.positions, ends), jumps)
         self.fixed = np.sort(np.concatenate([places, jumps, jumps]))
         self.evaluations, self.fewest_steps = 0, FIRST_STEPS[1]
@@ -91,7 +91,7 @@ class TwoPoint:
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
         path, rate = attempt.path, self.order - self.equations.top + 1
-        tolerance = max(attempt.tolerance * max(gain, 0.2**rate), TIGHTEST)
+        tolerance = CAREFUL if self.settings.steps else max(attempt.tolerance * max(gain, 0.2**rate), TIGHTEST)
         mesh = subdivided(path.mesh, 2 if rate > 2 else 4)
         sizes = np.array(attempt.recipe["sizes"])
         try:
@@ -121,10 +121,11 @@ class TwoPoint:
         )
 
     def _smoother(self, mesh: Array, inertia: float = 1.0) -> Smoother:
-        if len(mesh) > min(MAX_NODES, self.settings.max_steps) + 1 and not self.settings.steps:
+        budget = max(min(MAX_NODES, self.settings.max_steps), 5 * (self.settings.steps or 0))
+        if len(mesh) > budget + 1:
             densest = mesh[np.argmin(at_nodes(np.diff(mesh)))]
             raise TooFine(
-                f"the mesh grew past its budget of {min(MAX_NODES, self.settings.max_steps):,} steps, most of all near "
+                f"the mesh grew past its budget of {budget:,} steps, most of all near "
                 f"{self.equations.problem.variables[0]} = {densest:.6g}; the solution may be singular or oscillate"
             )
         return Smoother(self.conditions, self.tapes, mesh, self.order, inertia)
