@@ -9,6 +9,7 @@ from scipy import special
 
 from ucde.errors import SolveError
 from ucde.filters.posterior import FilterPosterior
+from ucde.geometry.routes import Route, relaxed
 from ucde.geometry.solving import GeodesicSolver
 from ucde.inputs.ensemble import error_scores, moments, quantiles
 from ucde.inputs.family import Solutions
@@ -70,14 +71,41 @@ class Geodesic:
         return self._posterior.sample(s, count, seed)
 
 
-def geodesic_of(solver: GeodesicSolver, solved: FilterPosterior, settings: GeodesicSettings) -> Geodesic:
-    """From the path under the median metric. Under an uncertain one, each member follows on from that path."""
+class _Members(Solutions):
+    """The path under each of many metrics. Which of the routes leads to the shortest may differ between them."""
+
+    def __init__(
+        self, solver: GeodesicSolver, median: FilterPosterior, routes: list[Route], settings: GeodesicSettings
+    ) -> None:
+        super().__init__(median.problem, median.settings)
+        self._solver, self._median, self._routes, self._settings = solver, median, routes, settings
+
+    @property
+    def most_members(self) -> int:
+        return self._settings.members
+
+    def solve(self, values: Array) -> FilterPosterior:
+        count, tolerance = len(self._solver.metric.values), self._settings.tolerance
+        solver = self._solver.given(self.problem.parameter_values(values)[:count])
+        if not self._routes:
+            start, velocity = self._median.parameters[count:].reshape(2, -1)
+            return solver.shoot(start, velocity, tolerance)
+        routes = [relaxed(solver.metric, route.nodes) for route in self._routes]
+        if not any(np.isfinite(route.length) for route in routes):
+            raise SolveError("the metric is not positive definite along the path")
+        return solver.shortest(sorted(routes, key=lambda route: route.length), tolerance)
+
+
+def geodesic_of(
+    solver: GeodesicSolver, solved: FilterPosterior, routes: list[Route], settings: GeodesicSettings
+) -> Geodesic:
+    """From the path under the median metric, and the routes that were tried for it if it joins two ends."""
     problem = solved.problem
     if not problem.priors:
         return Geodesic(Belief.normal(*solver.length(solved)), Belief.normal(*velocity_of(solved)), solved)
 
     def build(_: Focus, tolerance: float) -> Solutions:
-        return Solutions(problem, solved.settings.model_copy(update={"tolerance": tolerance}), solved, settings.members)
+        return _Members(solver, solved, routes, settings.model_copy(update={"tolerance": tolerance}))
 
     plan = Plan(Focus.of_priors(problem), max(settings.tolerance, MEMBER_TOLERANCE), settings.tolerance)
     posterior, _ = run_rounds(build, plan, None, settings.seed)

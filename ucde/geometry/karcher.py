@@ -1,7 +1,7 @@
 """The point with the least summed squared distance to the others, by gradient descent."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,7 @@ LOOSEST, TIGHTEST = 1e-4, 1e-13
 SHORTENINGS, SHORT = 5, 1e-2
 FORCING = 1e-3  # an inner solve's tolerance over a power of the last gradient; the next one will be far smaller
 MOST_CANDIDATES = 300
+NUDGE = 0.1  # of a parameter, in deviations
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Descent:
                 self.observer(Step("mean", len(gradients), {"gradient": current.gradient, "spread": current.spread}))
             if current.gradient > goal:
                 expected = gradients[-1] ** 2 / gradients[-2] if len(gradients) > 1 else 1.0
-                current, rate = self._step(current, rate, current.checked or expected < goal / 3)
+                current, rate = self._step(current, rate, current.checked or expected < goal)
             elif not current.checked:
                 current = self._followed(current, current.point, self._tight, True)
             elif (rerouted := self._routed(current.point, current.tolerance, True, current)).gradient > goal:
@@ -113,12 +114,12 @@ class Descent:
     def _first_point(self) -> Array:
         """The point that is most central when each distance is taken with the metric at both its ends."""
         metric, points = self.solver.metric, self.points[:: len(self.points) // MOST_CANDIDATES + 1]
-        matrices, offsets = metric(points, metric.median), points[:, None] - points
+        matrices, offsets = metric(points), points[:, None] - points
         offsets -= self.periods * np.round(offsets / np.where(self.periods > 0, self.periods, 1))
         return points[np.argmin((norms(matrices, offsets) * norms(matrices[:, None], offsets)).sum(axis=1))]
 
     def _at(self, point: Array, paths: list[FilterPosterior], tolerance: float, checked: bool) -> _Iterate:
-        return _Iterate(point, self.solver.metric(point[None], self.solver.metric.median)[0], paths, tolerance, checked)
+        return _Iterate(point, self.solver.metric(point[None])[0], paths, tolerance, checked)
 
     def _routed(self, point: Array, tolerance: float, checked: bool, known: _Iterate | None = None) -> _Iterate:
         """With the shortest path to each point. A path that was followed from afar may no longer be that."""
@@ -136,10 +137,8 @@ class Descent:
                 raise SolveError(f"mean, on the way to point {index + 1}: {error}") from None
         return self._at(point, paths, tolerance, checked)
 
-    def _followed(
-        self, current: _Iterate, point: Array, tolerance: float, checked: bool = False, parameters: Array | None = None
-    ) -> _Iterate:
-        paths = [self.solver.moved(path.path, point, tolerance, checked, parameters) for path in current.paths]
+    def _followed(self, current: _Iterate, point: Array, tolerance: float, checked: bool = False) -> _Iterate:
+        paths = [self.solver.moved(path.path, point, tolerance, checked) for path in current.paths]
         return self._at(point, paths, tolerance, checked)
 
     def _step(self, current: _Iterate, rate: float, checked: bool) -> tuple[_Iterate, float]:
@@ -177,11 +176,11 @@ class Descent:
         if not metric.priors or not final.spread:
             return np.sqrt(variance)
         steps = np.diag(1e-2 * units)
-        hessian = np.array([final.pull - self._followed(final, final.point + step, 1e-7).pull for step in steps])
+        hessian = np.array([final.pull - self._followed(final, final.point + step, 1e-8).pull for step in steps])
         for name, prior in metric.priors.items():
             pulls = []
-            for score in (-1.0, 1.0):
+            for score in (-NUDGE, NUDGE):
                 values = np.array(list({**metric.parameters, name: prior.from_standard(score)}.values()))
-                pulls.append(self._followed(final, final.point, 1e-7, False, values).pull)
-            variance += (steps @ np.linalg.solve(hessian.T, (pulls[1] - pulls[0]) / 2)) ** 2
+                pulls.append(replace(self, solver=self.solver.given(values))._followed(final, final.point, 1e-8).pull)
+            variance += (steps @ np.linalg.solve(hessian.T, (pulls[1] - pulls[0]) / (2 * NUDGE))) ** 2
         return np.sqrt(variance)

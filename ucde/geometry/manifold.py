@@ -40,7 +40,7 @@ class Manifold:
         first = self._point(start, "from")
         ends = images(first, self._point(end, "to"), self.chart.periods)
         routes = Roadmap(self.metric, first, np.array(ends), self._data).routes(ends)
-        return geodesic_of(self._solver, self._solver.shortest(routes, self.settings.tolerance), self.settings)
+        return geodesic_of(self._solver, self._solver.shortest(routes, self.settings.tolerance), routes, self.settings)
 
     def shoot(self, start: Any, velocity: Any) -> Geodesic:
         """The geodesic that leaves with this velocity."""
@@ -48,7 +48,7 @@ class Manifold:
         solved = self._solver.shoot(self._point(start, "from"), vector, self.settings.tolerance)
         if not np.isfinite(self._solver.length(solved)[0]):
             raise SolveError("the path leaves the region where the metric is positive definite; shorten `velocity`")
-        return geodesic_of(self._solver, solved, self.settings)
+        return geodesic_of(self._solver, solved, [], self.settings)
 
     def exp(self, start: Any, velocity: Any) -> Belief:
         """The exponential map: where that geodesic is at s = 1."""

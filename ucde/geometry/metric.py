@@ -1,6 +1,7 @@
 """A metric as a weighted blend of matrices, and the geodesic equation that follows from it."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -23,15 +24,17 @@ class Metric:
         self, coordinates: Sequence[str], parts: Sequence[Part], parameters: dict[str, float], priors: dict[str, Prior]
     ) -> None:
         self.coordinates, self.parts, self.parameters, self.priors = tuple(coordinates), parts, parameters, priors
-        self.size = len(coordinates)
+        self.size, self.values = len(coordinates), np.array(list(parameters.values()), dtype=float)
         self.evaluations = 0  # points at which it has been evaluated, with or without derivatives
         self._x, self._v, self._a = (sympy.Matrix(coordinate_symbols(self.size, order)) for order in range(3))
         self._symbols = [parameter_symbol(i) for i in range(len(parameters))]
         self._total = sympy.Add(*(weight for weight, _ in parts))
 
-    @property
-    def median(self) -> Array:
-        return np.array(list(self.parameters.values()), dtype=float)
+    def given(self, values: Array) -> "Metric":
+        """The same expressions, with these values of all the parameters."""
+        other = copy(self)
+        other.values = values
+        return other
 
     def _gradient(self, expression: sympy.Expr) -> sympy.Matrix:
         return sympy.Matrix([expression.diff(x) for x in self._x])
@@ -66,10 +69,10 @@ class Metric:
             cell for _, matrix in self.parts for cell in matrix
         ]
 
-    def __call__(self, points: Array, parameters: Array) -> Array:
+    def __call__(self, points: Array) -> Array:
         """As (points, size, size), and NaN where it is not positive definite."""
         self.evaluations += len(points)
-        values, count = evaluate(self._entries, [*self._x, *self._symbols], [*points.T, *parameters]), len(self.parts)
+        values, count = evaluate(self._entries, [*self._x, *self._symbols], [*points.T, *self.values]), len(self.parts)
         with np.errstate(all="ignore"):
             parts = values[:, count:].reshape(len(points), count, self.size, self.size)
             matrices = np.einsum("nr,nrij->nij", values[:, :count], parts)
@@ -78,13 +81,13 @@ class Metric:
         is_valid = np.isfinite(matrices).all(axis=(1, 2)) & (np.linalg.eigvalsh(correlations)[:, 0] > 1e-14)
         return np.where(is_valid[:, None, None], matrices, np.nan)
 
-    def push(self, points: Array, vectors: Array, parameters: Array) -> Array:
+    def push(self, points: Array, vectors: Array) -> Array:
         """The gradient of vᵀ g v with respect to the point. The caller has evaluated the metric there already."""
-        arguments = [*points.T, *np.moveaxis(vectors, -1, 0), *parameters]
+        arguments = [*points.T, *np.moveaxis(vectors, -1, 0), *self.values]
         return evaluate(list(self._forces[0]), [*self._x, *self._v, *self._symbols], arguments)
 
     def require_valid(self, points: Array, where: str) -> None:
-        for point in points[np.isnan(self(points, self.median)[:, 0, 0])][:1]:
+        for point in points[np.isnan(self(points)[:, 0, 0])][:1]:
             place = ", ".join(f"{name} = {value:g}" for name, value in zip(self.coordinates, point))
             raise InputError(
                 f"{where}: the metric is not finite and positive definite at {place}; "

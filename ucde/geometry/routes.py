@@ -49,12 +49,12 @@ class Roadmap:
         self.metric, self.start = metric, start
         sites = np.vstack([start, ends, data[:: len(data) // MOST_SITES + 1]])
         with np.errstate(all="ignore"):
-            units = np.einsum("ii->i", metric(start[None], metric.median)[0]) ** -0.5
+            units = np.einsum("ii->i", metric(start[None])[0]) ** -0.5
         spans = np.ptp(sites, axis=0)
         spans = np.maximum(spans, np.nan_to_num(0.7 * units * (spans / units).max())) + 1e-300
         spread = 2.4 * (even_points(NODES, metric.size, np.random.default_rng(0)) - 0.5)
         nodes = np.vstack([sites, (sites.min(axis=0) + sites.max(axis=0)) / 2 + spans * spread])
-        matrices, scaled = metric(nodes, metric.median), (nodes - start) / spans
+        matrices, scaled = metric(nodes), (nodes - start) / spans
         self.nodes, self._tree = nodes, KDTree(scaled)
         self._spans = spans
         tails, heads = np.repeat(np.arange(len(nodes)), NEIGHBOURS), self._tree.query(scaled, NEIGHBOURS + 1)[1][:, 1:]
@@ -72,7 +72,7 @@ class Roadmap:
         return np.array([self.start, *way[::-1]]) if node == 0 else None
 
     def routes(self, ends: list[Array], rival: Route | None = None) -> list[Route]:
-        """To any of the ends, the shortest first. Those that run beside the `rival`, or cannot beat it, are left out."""
+        """To any of the ends, the shortest first, without those that run beside the `rival` or cannot beat it."""
         ways = [way for end in ends if (way := self.way_to(end)) is not None]
         ways += [] if rival else [np.array([self.start, end]) for end in ends]
         found: list[Route] = []
@@ -88,7 +88,7 @@ def _evened(metric: Metric, way: Array, segments: int) -> tuple[float, Array]:
     nodes = _at(
         way, np.arange(len(way)), np.linspace(0, len(way) - 1, (len(way) - 1) * -(-segments // (len(way) - 1)) + 1)
     )
-    lengths = norms(metric((nodes[1:] + nodes[:-1]) / 2, metric.median), np.diff(nodes, axis=0))
+    lengths = norms(metric((nodes[1:] + nodes[:-1]) / 2), np.diff(nodes, axis=0))
     distances = np.r_[0, np.cumsum(np.nan_to_num(lengths, nan=1.0) + 1e-300)]
     evened = _at(nodes, distances, np.linspace(0, distances[-1], segments + 1))
     evened[[0, -1]] = way[[0, -1]]
@@ -104,7 +104,7 @@ def relaxed(metric: Metric, nodes: Array) -> Route:
     while True:
         nodes, matrices = _descend(metric, nodes)
         steps, middles = np.diff(nodes, axis=0), (nodes[1:] + nodes[:-1]) / 2
-        speeds = np.array([norms(at, steps) for at in (matrices[:-1], metric(middles, metric.median), matrices[1:])])
+        speeds = np.array([norms(at, steps) for at in (matrices[:-1], metric(middles), matrices[1:])])
         length = float((np.array([1, 4, 1]) / 6 @ speeds).sum())
         bends = np.abs(np.array([1, -2, 1]) @ speeds).sum()
         if (speeds.max(axis=0) <= SMOOTH * speeds.min(axis=0)).all() and bends <= 0.05 * length:
@@ -118,14 +118,14 @@ def _descend(metric: Metric, nodes: Array) -> tuple[Array, Array]:
     """Gauss-Newton on E = Σ Δᵢᵀ (gᵢ + gᵢ₊₁) Δᵢ / 2, whose curvature leaves out the metric's own derivatives."""
 
     def energy(nodes: Array) -> tuple[float, Array]:
-        matrices = metric(nodes, metric.median)
+        matrices = metric(nodes)
         return float((norms((matrices[1:] + matrices[:-1]) / 2, np.diff(nodes, axis=0)) ** 2).sum()), matrices
 
     size, (level, matrices), share = metric.size, energy(nodes), 1.0
     for _ in range(100 if 0 < level < np.inf else 0):
         steps, blends = np.diff(nodes, axis=0), (matrices[1:] + matrices[:-1]) / 2
         momenta = np.einsum("nij,nj->ni", blends, steps)
-        pushes = metric.push(nodes[1:-1], np.array([steps[:-1], steps[1:]]), metric.median).mean(axis=0)
+        pushes = metric.push(nodes[1:-1], np.array([steps[:-1], steps[1:]])).mean(axis=0)
         gradient = np.nan_to_num(momenta[:-1] - momenta[1:] + pushes / 2)
         columns = np.concatenate([blends[:-1] + blends[1:], -blends[1:]], axis=1)
         columns[-1, size:] = 0

@@ -1,9 +1,13 @@
 """The geodesic equation on s in [0, 1], handed to the Gauss-Markov solver with its ends as parameters."""
 
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import sympy
 from numpy.polynomial.legendre import leggauss
+from scipy.fft import dst
 from scipy.interpolate import make_interp_spline
 from scipy.linalg import block_diag
 from sympy.matrices import dotprodsimp
@@ -16,11 +20,12 @@ from ucde.geometry.metric import Metric, norms
 from ucde.geometry.routes import Route
 from ucde.marginals import Array
 from ucde.problems.problem import Problem, Relation
-from ucde.problems.symbols import Place, Term, parameter_symbol
+from ucde.problems.symbols import Place, Term, parameter_symbol, variable_symbol
 from ucde.settings.solve import SolveSettings
 
 SLACK = 1.01  # by which a geodesic may be longer than a polygon's estimated length
 MAX_STEPS = 4_000
+WAVES = 31
 ROUNDING = 1e-14
 # Gauss's rules of four and of three nodes, each as weights on all seven.
 NODES = np.r_[leggauss(4)[0], leggauss(3)[0]]
@@ -34,6 +39,12 @@ class GeodesicSolver:
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
         self._solvers: dict[tuple[Problem, bool], Solver] = {}
+
+    def given(self, values: Array) -> "GeodesicSolver":
+        """For other values of the metric's parameters, with all that has been prepared."""
+        other = copy(self)
+        other.metric = self.metric.given(values)
+        return other
 
     def _problem(self, order: int, position: float) -> Problem:
         """The start is given, and either the end or the first velocity."""
@@ -56,7 +67,20 @@ class GeodesicSolver:
 
     @cached_property
     def _two_point(self) -> Problem:
-        return self._problem(0, 1.0)
+        """Where the solver's first mesh is too coarse, it tries finer ones from the problem's `guess`.
+
+        A straight guess would lead to some other geodesic, so it is a sine series whose coefficients are parameters.
+        """
+        problem, size, s = self._problem(0, 1.0), self.metric.size, variable_symbol(0)
+        shapes = [1 - s, s, *(sympy.sin(k * sympy.pi * s) for k in range(1, WAVES + 1))]
+        first = len(self.metric.parameters)
+        guess = {
+            i: sympy.Add(*(parameter_symbol(first + k * size + i) * shape for k, shape in enumerate(shapes)))
+            for i in range(size)
+        }
+        return replace(
+            problem, guess=guess, parameters={**problem.parameters, **{f"wave {i}": 0.0 for i in range(WAVES * size)}}
+        )
 
     @cached_property
     def _initial_value(self) -> Problem:
@@ -78,16 +102,16 @@ class GeodesicSolver:
         return solved
 
     def shoot(self, start: Array, velocity: Array, tolerance: float, checked: bool = True) -> FilterPosterior:
-        return self._solve(self._initial_value, np.r_[self.metric.median, start, velocity], tolerance, checked)
+        return self._solve(self._initial_value, np.r_[self.metric.values, start, velocity], tolerance, checked)
 
-    def moved(
-        self, path: Path, start: Array, tolerance: float, checked: bool = True, parameters: Array | None = None
-    ) -> FilterPosterior:
-        """The geodesic next to a path, from another start or under other parameters."""
+    def moved(self, path: Path, start: Array, tolerance: float, checked: bool = True) -> FilterPosterior:
+        """The geodesic next to a path, from a start that may have moved."""
         states, shift = path.states.copy(), start - path.states[0, 0]
         states[:, 0] += (1 - path.mesh[:, None]) * shift
         states[:, 1] -= path.units[:, None] * shift
-        values = np.r_[self.metric.median if parameters is None else parameters, start, path.states[-1, 0]]
+        s, ends = np.arange(1, WAVES + 1) / (WAVES + 1), path.states[[0, -1], 0]
+        waves = dst(path(s) - ends[0] - s[:, None] * (ends[1] - ends[0]), type=1, axis=0) / (WAVES + 1)
+        values = np.r_[self.metric.values, start, ends[1], waves.ravel()]
         return self._solve(self._two_point, values, tolerance, checked, Path(path.mesh, path.units, states))
 
     def shortest(self, routes: list[Route], tolerance: float, checked: bool = True) -> FilterPosterior:
@@ -102,15 +126,15 @@ class GeodesicSolver:
                 continue
             s = (solved.path.mesh[1:] + solved.path.mesh[:-1]) / 2
             points = solved.mean(s)
-            matrices = self.metric(points, self.metric.median)
+            matrices = self.metric(points)
             speeds = norms(matrices, solved.mean(s, 1))
             length, doubt = speeds.mean(), speeds.std() + ROUNDING * norms(matrices, points).max()
             if length < least and length - doubt <= SLACK * bound:
                 best, least = solved, length
         if best is None:
             raise SolveError(
-                "no shortest geodesic was found: the way may cross a singular point of the coordinates, such as a pole, "
-                "or the ends may be joined by a whole family of paths; move an end, or declare an angle `periodic`"
+                "no shortest geodesic was found: the way may cross a singular point of the coordinates, such as a "
+                "pole, or the ends may be joined by many such paths; move an end, or declare an angle `periodic`"
             )
         return best
 
@@ -119,14 +143,14 @@ class GeodesicSolver:
 
         A geodesic's speed is constant, and how much it varies shows the size of that error.
         """
-        mesh, parameters = solved.path.mesh, solved.parameters[: len(self.metric.parameters)]
+        mesh, metric = solved.path.mesh, self.metric.given(solved.parameters[: len(self.metric.values)])
         if solved.problem.start is not None:
-            matrices = self.metric(solved.mean(mesh), parameters)
+            matrices = metric(solved.mean(mesh))
             speed = float(norms(matrices[0], solved.mean(mesh[:1], 1)[0]))
             return speed if np.isfinite(matrices).all() else np.nan, 0.0
         s = (mesh[:-1, None] + np.diff(mesh)[:, None] * (1 + NODES) / 2).ravel()
         points = solved.mean(s)
-        matrices = self.metric(points, parameters)
+        matrices = metric(points)
         speeds = norms(matrices, solved.mean(s, 1)).reshape(-1, len(NODES))
         length, rough = np.diff(mesh) @ speeds @ RULES.T
         squared = np.mean((speeds - length) ** 2) / max(length, 1e-300)

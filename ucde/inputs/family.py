@@ -95,12 +95,8 @@ class Solutions(Family):
     kind = "solutions"
     most_anchors = None
 
-    def __init__(
-        self, problem: Problem, settings: SolveSettings, start: "FilterPosterior | None" = None, most: int = 2048
-    ) -> None:
-        """Two-point members stay on the branch of the solution at the priors' medians, which `start` may choose."""
-        self.problem, self.settings, self._start, self._most = problem, settings, start, most
-        self.centre = start.parameters if start else problem.parameter_values()
+    def __init__(self, problem: Problem, settings: SolveSettings) -> None:
+        self.problem, self.settings = problem, settings
         self._kept: dict[bytes, FilterPosterior | None] = {}
         self._bytes = 0
 
@@ -113,7 +109,7 @@ class Solutions(Family):
     @cached_property
     def central(self) -> "FilterPosterior | None":
         try:
-            central = self.solver(self.centre, start=self._start)
+            central = self.solver()
         except SolveError as error:
             self.failure = str(error)
             return None
@@ -125,18 +121,19 @@ class Solutions(Family):
     @property
     def most_members(self) -> int:
         size = self.central.path.states.nbytes if self.central else 1
-        return min(max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS), self._most)
+        return min(max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS), 2048)
+
+    def solve(self, values: Array) -> "FilterPosterior":
+        """A two-point problem starts from the solution at the priors' medians, so as to stay on its branch."""
+        return self.solver(self.problem.parameter_values(values), start=self.central)
 
     def member(self, values: Array) -> "FilterPosterior | None":
         if (key := values.tobytes()) not in self._kept:
             if self._bytes > KEPT_BYTES:
                 self._kept, self._bytes = {}, 0
-            parameters = self.centre.copy()
-            parameters[[list(self.problem.parameters).index(name) for name in self.problem.priors]] = values
-            start = self.central
             try:
                 with np.errstate(all="ignore"):
-                    solved = self._kept[key] = self.solver(parameters, start=start)
+                    solved = self._kept[key] = self.solve(values)
                 self._bytes += solved.path.states.nbytes
             except SolveError as error:
                 self._kept[key], self.failure = None, str(error)

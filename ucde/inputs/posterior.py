@@ -73,7 +73,7 @@ class InputPosterior(Posterior):
             yield self.family.means(chunk, self.values), self.family.deviations(chunk, self.values[anchors])[nearest]
 
     def _parts(self, means: Array, deviations: Array) -> Array:
-        """The mean, and the law of total variance: Var E[u | parameters] from inputs, E Var[u | parameters] numerical."""
+        """The mean, and the total variance's parts: Var E[u | parameters] from inputs, E Var[...] from numerics."""
         weights, is_lost = self.ensemble.weights, ~(np.isfinite(means) & np.isfinite(deviations))
         hopeless = np.tensordot(weights, is_lost, axes=1) > MOST_LOST
         mean, inputs = moments(np.where(is_lost & ~hopeless, np.nan, means), weights)

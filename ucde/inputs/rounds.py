@@ -69,9 +69,10 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
             played = _play(build, following, measurements, seed)
         except SolveError:
             break
-        if played.excess > max(1, rounds[-1].excess) and not (rounds[-1].moved and measurements):
-            if not rounds[-1].moved or played.excess > 1 / ERROR_TO_SPREAD:
-                break
+        # A better range is worth some accuracy, and a posterior that has left the old range is worth any.
+        allowed = 1.0 if not rounds[-1].moved else np.inf if measurements else 1 / ERROR_TO_SPREAD
+        if played.excess > max(allowed, rounds[-1].excess):
+            break
         rounds.append(played)
     last = rounds[-1]
     posterior, own = last.posterior, last.posterior.family.report
