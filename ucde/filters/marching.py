@@ -46,7 +46,7 @@ class IllConditioned(SolveError):
 class Halted(SolveError):
     """The filter could not go on from `position`."""
 
-    def __init__(self, message: str, position: float) -> None:
+    def __init__(self, message: str, position: float = np.nan) -> None:  # the default lets it be unpickled
         super().__init__(message)
         self.position = position
 
