@@ -61,7 +61,9 @@ def train_first_stage(
     whole = whole_domain(plan_enforcement(problem, settings.transform.name), focus)
     # Windows adapt by missing their target, which a first-order optimiser always does.
     marches = problem.start is not None and settings.optimizer.name == "gauss_newton"
-    is_two_point = len(problem.inputs) == 1 and settings.optimizer.name == "gauss_newton"
+    is_two_point = (
+        len(problem.inputs) == 1 and settings.optimizer.name == "gauss_newton" and (settings.network.depth or 1) == 1
+    )
     solution, estimate = yield from (march if marches else solve_two_point if is_two_point else refine)(context, whole)
     if not estimate.relative <= max(USELESS_ERROR, 3 * tolerance):
         if marches and effort.left <= 0:

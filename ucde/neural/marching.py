@@ -8,10 +8,10 @@ from ucde.errors import SolveError
 from ucde.neural.context import Context, Training
 from ucde.neural.error.estimate import Estimate
 from ucde.neural.sampling import box_points
-from ucde.neural.scaling import check_finite, natural_scales
+from ucde.neural.scaling import check_finite, natural_scales, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
-from ucde.neural.window_fit import BundleFitter, WindowFitter
+from ucde.neural.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.problems.breaks import jumps, pulses
 
 MIN_TARGET = 1e-12
@@ -31,9 +31,10 @@ class _Pass:
 def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
     """Local residuals cannot show how errors grow later on, so the estimate decides whether to pass again, stricter."""
     problem, tolerance = whole.problem, context.tolerance
-    fitter = (BundleFitter if problem.priors else WindowFitter)(context)
+    is_deep = (context.settings.network.depth or 1) > 1
+    fitter = (BundleFitter if problem.priors else DeepFitter if is_deep else WindowFitter)(context)
     breaks = np.union1d(jumps(problem, 0, *problem.domain[0]), pulses(problem, 0, *problem.domain[0]))
-    plan = _Pass(fitter, breaks, fitter.first_target * tolerance, NEGLIGIBLE * _forced_sizes(context, whole, breaks))
+    plan = _Pass(fitter, breaks, fitter.first_target * tolerance, NEGLIGIBLE * _expected_sizes(context, whole, breaks))
     best: tuple[Solution, Estimate] | None = None
     for _ in range(MAX_PASSES):
         windows: list[Window] = []
@@ -58,14 +59,15 @@ def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]
     return best
 
 
-def _forced_sizes(context: Context, whole: Window, breaks: np.ndarray) -> np.ndarray:
-    """What a forcing will make of unknowns that start from rest. Until it arrives they have no size of their own."""
-    problem = whole.problem
-    if not any(equation.residual.has(problem.variable_symbols[0]) for equation in problem.equations):
-        return np.zeros(len(problem.unknowns))
+def _expected_sizes(context: Context, whole: Window, breaks: np.ndarray) -> np.ndarray:
+    """What will become of unknowns that start from rest, and until then have no size of their own.
+
+    The balance of terms can overshoot by far, so the other unknowns cap it. Too small a value only costs time.
+    """
     points = box_points(whole, 64 + 2 * len(breaks), context.rng)
-    points[: len(breaks), 0] = (breaks + np.r_[breaks[1:], problem.domain[0][1]]) / 2
-    return natural_scales(whole, points) * ~whole.lift(points, whole.value_terms).any(axis=1)
+    points[: len(breaks), 0] = (breaks + np.r_[breaks[1:], whole.problem.domain[0][1]]) / 2
+    sizes = rms(whole.lift(points, whole.value_terms))
+    return sizes * 0 if sizes.all() else np.minimum(natural_scales(whole, points), sizes.max() or np.inf) * (sizes == 0)
 
 
 def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> Training[list[Window]]:

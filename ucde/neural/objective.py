@@ -22,6 +22,9 @@ class Rows:
     stencil: Stencil
     arguments: list[Tensor]
     factors: Tensor
+    rows: Tensor  # those of `relations`, on the device
+    columns: Tensor
+    terms: Tensor  # at the window's own weights
     initial: np.ndarray  # the scaled residuals at the window's own weights
     activity: np.ndarray  # at each point, how large the terms are that must cancel there
 
@@ -31,7 +34,8 @@ class Rows:
     ) -> "Rows":
         """A residual of 1 is what errors as large as `sizes` would leave, so the user's units drop out."""
         stencil, device = window.stencil(points, relations.terms), window.weights.device
-        terms = stencil.terms(window.network, window.network.layers(window.weights)).cpu().numpy()
+        current = stencil.terms(window.network, window.network.layers(window.weights))
+        terms = current.cpu().numpy()
         residuals, slopes = relations.linearise(points, terms)
         magnitudes = relations.magnitudes(slopes, sizes, window.length)
         typical = np.median(magnitudes, axis=1, keepdims=True)
@@ -46,9 +50,15 @@ class Rows:
         arguments = [torch.as_tensor(np.array(value), device=device) for value in coordinates(window.problem, points)]
         factors = np.sqrt(shares * window.importance(points)) / magnitudes
         activity = np.nan_to_num(np.abs(slopes * terms[relations.columns] * factors[relations.rows])).sum(axis=0)
-        return cls(
-            relations, stencil, arguments, torch.as_tensor(factors, device=device), residuals * factors, activity
-        )
+        on_device = (torch.as_tensor(array, device=device) for array in (factors, relations.rows, relations.columns))
+        factors_there, rows, columns = on_device
+        return cls(relations, stencil, arguments, factors_there, rows, columns, current, residuals * factors, activity)
+
+    def residuals(self, terms: Tensor) -> Tensor:
+        return (self.relations.torch_residuals(self.arguments, terms) * self.factors).flatten(-2)
+
+    def slopes(self, terms: Tensor) -> Tensor:
+        return self.relations.torch_slopes(self.arguments, terms) * self.factors[self.rows]
 
 
 class Objective:
@@ -57,40 +67,32 @@ class Objective:
     def __init__(self, network: Network, groups: Sequence[Rows]) -> None:
         self.network, self.groups = network, groups
         self.count = sum(group.factors.numel() for group in groups)
-        taps = [tap for group in groups for tap in group.stencil.taps]
+        taps = sum(len(group.stencil.taps) for group in groups)
         values = sum(group.stencil.jet_points for group in groups) * sum(network.sizes[1:])
-        self.cost = 4e-5 * len(taps) * len(network.counts) + 3 * values / VALUES_PER_SECOND  # of one evaluation
+        self.cost = 4e-5 * taps * len(network.counts) + 3 * values / VALUES_PER_SECOND  # of one evaluation
         self.initial = float(np.sqrt(sum(np.square(group.initial).sum() for group in groups)))  # the residuals' norm
-        device = groups[0].factors.device
-        self._pairs = [
-            (
-                torch.as_tensor(group.relations.rows, device=device),
-                torch.as_tensor(group.relations.columns, device=device),
-            )
-            for group in groups
-        ]
+
+    def split(self, jacobian: Tensor) -> list[Tensor]:
+        """Each group's rows, as views (relations, points, columns)."""
+        blocks = jacobian.split([group.factors.numel() for group in self.groups])
+        return [block.unflatten(0, group.factors.shape) for group, block in zip(self.groups, blocks)]
 
     def residuals(self, weights: Tensor) -> Tensor:
         """Differentiable, and batched over any leading axes of the weights."""
         layers = self.network.layers(weights)
-        parts = [
-            group.relations.torch_residuals(group.arguments, group.stencil.terms(self.network, layers)) * group.factors
-            for group in self.groups
-        ]
-        return torch.cat([part.flatten(-2) for part in parts], dim=-1)
+        return torch.cat([group.residuals(group.stencil.terms(self.network, layers)) for group in self.groups], dim=-1)
 
     def linearise(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The residuals and their Jacobian."""
         layers, parts = self.network.layers(weights), []
         jacobian = weights.new_zeros(self.count, len(weights))
-        blocks = jacobian.split([group.factors.numel() for group in self.groups])
-        for group, block, (rows, columns) in zip(self.groups, blocks, self._pairs):
+        for group, block in zip(self.groups, self.split(jacobian)):
             tapes: list[Tape] = []
             terms = group.stencil.terms(self.network, layers, tapes)
-            parts.append((group.relations.torch_residuals(group.arguments, terms) * group.factors).flatten())
+            parts.append(group.residuals(terms))
             slopes = terms.new_zeros(group.relations.count, *terms.shape)
-            slopes[rows, columns] = group.relations.torch_slopes(group.arguments, terms) * group.factors[rows]
-            group.stencil.add_jacobian(self.network, layers, tapes, slopes, block.unflatten(0, group.factors.shape))
+            slopes[group.rows, group.columns] = group.slopes(terms)
+            group.stencil.add_jacobian(self.network, layers, tapes, slopes, block)
         return torch.cat(parts), jacobian
 
 

@@ -46,7 +46,7 @@ def _moves(
     window: Window, relations: Relations, lift: np.ndarray, points: np.ndarray, scales: np.ndarray
 ) -> np.ndarray:
     # Uneven shares keep the probes of different terms from cancelling.
-    shares = 0.3 + 0.2 * np.sin(np.arange(len(lift)) + 1.0)
+    shares = 0.8 + 0.15 * np.sin(np.arange(len(lift)) + 1.0)
     probe = lift + (shares * relations.term_sizes(scales, window.length))[:, None]
     residuals, slopes = (np.nan_to_num(part, posinf=0, neginf=0) for part in relations.linearise(points, probe))
     count = len(scales)

@@ -49,7 +49,7 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
         window = _with_units(context, start, width, positions, distance)
         collocation = _collocation(context, window, positions, distance, breaks)
         for _ in range(2):
-            damping = Damping(1e-6, (1e-4 * target) ** 2, 0.02, 0.0)
+            damping = Damping(1e-6, floor=(1e-4 * target) ** 2, output_only=True)
             window, history = yield from context.fit(window, collocation, sizes, damping, partial(_is_done, aim=target))
             assumed, (sizes, scales) = sizes, measured(window, probe)
             window = rescaled(window, scales)
@@ -129,6 +129,4 @@ def _with_units(context: Context, window: Window, width: int, positions: np.ndar
         * rng.choice([-1, 1], width)
         * rng.uniform(0.6, 1.4, width)
     )
-    return context.with_network(
-        window, [width] * (context.settings.network.depth or 1), centres[:, None], slopes[:, None]
-    )
+    return context.with_network(window, [width], centres[:, None], slopes[:, None])

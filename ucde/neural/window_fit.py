@@ -22,8 +22,7 @@ class Fit:
 
 
 class WindowFitter:
-    """One hidden layer of units that tile the window. The output layer takes nearly all of each step, so that
-    Gauss-Newton converges as Newton's method does."""
+    """One hidden layer of units that are laid across the window and stay there. The output layer is trained."""
 
     first_target = 5.0  # over the tolerance: the error is far smaller than the residual, which oscillates
     tightening = 0.2  # a later pass aims at this share of the tolerance
@@ -37,7 +36,7 @@ class WindowFitter:
         return 56
 
     def damping(self, target: float) -> Damping:
-        return Damping(1e-7, floor=(0.006 * target) ** 2, relief=0.01, hidden_mobility=1e-6)
+        return Damping(min(1e-7, 2e-3 * target), floor=(0.003 * target) ** 2, output_only=True)
 
     def with_network(self, window: Window) -> Window:
         # Each derivative magnifies what steep units leave over.
@@ -71,6 +70,8 @@ class WindowFitter:
             scales = natural_scales(window, training.points)
             if previous:
                 scales = np.maximum(scales, previous.scales * min(1, abs(window.length[0] / previous.length[0])))
+            else:  # down a chain of unknowns at rest, t^30 is as hard to fit relative to itself on any short window
+                floors = np.maximum(floors, 1e-3 * scales)
             window = self.with_network(replace(window, scales=scales))
             sizes = np.maximum(rms(window.lift(training.points, window.value_terms)), scales)
         steps, aim, spent, damping = 0, 0.7 * target, context.effort.spent, self.damping(target)
@@ -100,8 +101,17 @@ class WindowFitter:
         return Fit(window, sizes, check.initial, self.accepts_miss(window, check, context.effort.spent - spent))
 
 
-class BundleFitter(WindowFitter):
-    """With uncertain parameters as further inputs, a window needs a deeper network whose hidden layers learn."""
+class DeepFitter(WindowFitter):
+    """Every layer is trained, which takes many more steps."""
+
+    max_steps, trial_steps = 150, 40
+
+    def damping(self, target: float) -> Damping:
+        return Damping()
+
+
+class BundleFitter(DeepFitter):
+    """With uncertain parameters as further inputs, a window needs a deep network."""
 
     first_target, tightening, stops_when_stalled = 0.3, 0.5, True
     max_steps, trial_steps = 48, 11
@@ -109,9 +119,6 @@ class BundleFitter(WindowFitter):
 
     def points(self, window: Window) -> int:
         return 200 * len(window.problem.inputs)
-
-    def damping(self, target: float) -> Damping:
-        return Damping()
 
     def with_network(self, window: Window) -> Window:
         if not (window.previous and window.previous.previous):

@@ -67,7 +67,8 @@ def _recorded(stage: str, training: Training[Result], report: Report) -> Generat
     while True:
         began = time.perf_counter()
         try:
-            values = next(training)
+            with np.errstate(all="ignore"):  # a trial step may overflow, and is then rejected
+                values = next(training)
         except StopIteration as finished:
             report.metrics[f"time/{stage}"] = seconds + time.perf_counter() - began
             return finished.value

@@ -138,13 +138,18 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
     problem = solution.problem
     (first, last), parameters = problem.domain[0], problem.parameter_values(uncertain)
     knots = np.r_[first, solution.joins, last]
-    cells = CELLS_PER_WINDOW if problem.start is not None else 3 * CELLS_PER_WINDOW
+    window = solution.windows[0]
+    cells = max(CELLS_PER_WINDOW, window.network.sizes[1] // 3) if problem.start is not None else 3 * CELLS_PER_WINDOW
     inside = knots[:-1, None] + np.diff(knots)[:, None] * np.arange(cells) / cells
     # Outside, the error starts small and grows fast, so the cells do too.
     outwards = np.r_[np.geomspace(1e-3, 0.05, 8), np.linspace(0.075, 1, 38)]
     required = [*jumps(problem, 0, low, high, parameters), *(p.position for c in problem.conditions for p in c.places)]
     required = np.unique([low, first, last, high, *required])
     others = np.r_[inside.ravel(), first + (low - first) * outwards, last + (high - last) * outwards]
+    if problem.start is None:  # the residual swings about once for each unit, wherever the units crowd
+        matrix, bias = (part[0].cpu().numpy() for part in window.network.layers(window.weights)[0])
+        turns = np.sort(first + (last - first) * (1 - bias / matrix) / 2)[::2]
+        others = np.r_[others, turns[(first < turns) & (turns < last)]]
     others = np.r_[others, pulses(problem, 0, low, high, parameters)]
     nearest = np.clip(np.searchsorted(required, others), 1, len(required) - 1)
     apart = np.minimum(others - required[nearest - 1], required[nearest] - others) > 1e-13 * np.abs(others)
