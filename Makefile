@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BENCH := .venv-bench
 INSTALLED := $(VENV)/.installed
 
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: help install demo test lint format wheel-check pins
+.PHONY: help install demo test lint format wheel-check bench pins
 
 help:  ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "%-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -35,6 +36,22 @@ format: install  ## format the code and sort its imports
 
 wheel-check: install  ## build the wheel and run it outside the checkout
 	scripts/check_wheel.sh $(BIN)/python
+
+bench: install $(BENCH)/.installed  ## measure beside the peers; takes about an hour, on an idle machine
+	$(BENCH)/bin/python scripts/bench/neural.py ode
+	$(BENCH)/bin/python scripts/bench/neural.py pde
+	$(BENCH)/bin/python scripts/bench/variational.py
+	$(BENCH)/bin/python scripts/bench/filter.py
+	$(BENCH)/bin/python scripts/bench/quadrature.py
+	$(BIN)/python scripts/bench/inputs.py
+	$(BIN)/python scripts/bench/commands.py
+
+# bayesian-torch asks for torchvision, which its layers do not use.
+$(BENCH)/.installed: scripts/bench/requirements.txt constraints.txt
+	test -x $(BENCH)/bin/python || $(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet $$(grep '^torch==' constraints.txt) --editable . --requirement $<
+	$(BENCH)/bin/pip install --quiet --no-deps bayesian-torch==0.5.0
+	touch $@
 
 pins:  ## pin the versions that are installed now
 	{ head -n 1 constraints.txt; $(BIN)/pip list --format freeze --exclude-editable --exclude pip | sed 's/+.*//'; } > constraints.new

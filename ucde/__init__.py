@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from ucde.errors import InputError, SolveError, UcdeError
+from ucde.errors import InputError, SolveError, UcdeError, UcdeWarning
 
 # Imported on first use, so that `ucde --help` and each job load only the libraries they need.
 _HOMES = {
@@ -14,7 +14,7 @@ _HOMES = {
     "load": "ucde.storage",
 }
 
-__all__ = ["InputError", "SolveError", "UcdeError", *_HOMES]
+__all__ = ["InputError", "SolveError", "UcdeError", "UcdeWarning", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,8 @@
 """Failures that a user can act on. The commands print these as one line, with no traceback."""
 
+from collections.abc import Collection
+from difflib import get_close_matches
+
 
 class UcdeError(Exception):
     """The message says what is wrong, where, and what to do about it."""
@@ -11,3 +14,13 @@ class InputError(UcdeError, ValueError):
 
 class SolveError(UcdeError, RuntimeError):
     """The input was understood, but no trustworthy answer came of it."""
+
+
+class UcdeWarning(UserWarning):
+    """The result stands, but not quite as it was asked for."""
+
+
+def suggestion(word: object, known: Collection[str]) -> str:
+    """The remedy for a name that is not among the known ones."""
+    close = get_close_matches(str(word), known, n=1) or get_close_matches(str(word).lower(), known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"

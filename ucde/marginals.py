@@ -85,7 +85,9 @@ class StudentT(Marginals):
     def crps(self, values: Array) -> Array:
         nu, offset = self.freedom, values - self.mean
         z = np.where(self.scale > 0, _standardised(offset, self.scale), 0.0)
-        distance = z * (2 * special.stdtr(nu, z) - 1) + 2 * np.exp(self._standard_log_density(z)) * (nu + z**2) / (nu - 1)
+        distance = z * (2 * special.stdtr(nu, z) - 1) + 2 * np.exp(self._standard_log_density(z)) * (nu + z**2) / (
+            nu - 1
+        )
         spread = 2 * np.sqrt(nu) / (nu - 1) * np.exp(special.betaln(0.5, nu - 0.5) - 2 * special.betaln(0.5, nu / 2))
         return np.where(self.scale > 0, self.scale * (distance - spread), np.abs(offset))
 

@@ -1,7 +1,10 @@
 """What a job says about itself, while it runs and afterwards."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from ucde.errors import UcdeWarning
 
 
 @dataclass(frozen=True)
@@ -23,3 +26,8 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     curves: dict[str, list[float]] = field(default_factory=dict)  # one value per step
     warnings: list[str] = field(default_factory=list)
+
+    def announce(self) -> None:
+        """Raise the warnings at the line that called the job."""
+        for message in self.warnings:
+            warnings.warn(message, UcdeWarning, stacklevel=3)

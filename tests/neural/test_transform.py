@@ -68,7 +68,7 @@ def test_exp_is_the_textbook_transform(problem, untrained):
     window = untrained(problem(["u' = -u"], ["u(1) = 3"], {"t": [1, 3]}))
     t, streams = np.array([[1.0], [1.5], [7.0]]), streams_for([(0,)])
     output = window.network.forward(window.network.layers(window.weights), torch.tensor(t - 2)[None], streams)
-    assert window.evaluate(t, [Term(0, (0,))]).T == pytest.approx(3 + (1 - np.exp(1 - t)) * output[0].numpy())
+    assert pytest.approx(3 + (1 - np.exp(1 - t)) * output[0].numpy()) == window.evaluate(t, [Term(0, (0,))]).T
 
 
 @pytest.mark.parametrize("initial", ["u(t=0) = 1", "u(t=0) = min(x, 1 - x)"])

@@ -67,3 +67,8 @@ def test_a_gpu_run_loads_on_a_cpu_and_agrees(name, tmp_path):
     on_gpu, on_cpu = ucde.load(tmp_path), ucde.train(name, device="cpu")
     points = np.linspace(*np.transpose(on_cpu.problem.domain), 20)
     assert on_gpu.marginals(points).mean == pytest.approx(on_cpu.marginals(points).mean, abs=2e-5)
+
+
+def test_a_missed_tolerance_warns_the_caller():
+    with pytest.warns(ucde.UcdeWarning, match="missed the tolerance"):
+        ucde.train("exp_decay", optimizer="adam", budget=0.3)

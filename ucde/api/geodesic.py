@@ -16,4 +16,5 @@ def geodesic(problem: Any, *, observer: Observer | None = None, **settings: Any)
     manifold = Manifold(build_chart(find_source(problem, ("manifold",))), checked)
     manifold.answer(observer)
     manifold.report.metrics["time/solve"] = time.perf_counter() - began
+    manifold.report.announce()
     return manifold

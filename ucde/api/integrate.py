@@ -45,10 +45,12 @@ def integrate(
         if checked.rule != "mc" and len(evaluations) > MOST_NODES:
             raise InputError(f"resume: rule={checked.rule} takes at most {MOST_NODES} evaluations; pass fewer rows")
     try:
-        return run(evaluations, checked, proposal, observer)
+        result = run(evaluations, checked, proposal, observer)
     except BaseException as error:
         error.partial = evaluations.table()  # type: ignore[attr-defined]
         raise
+    result.report.announce()
+    return result
 
 
 def _of_file(problem: Any, domain: Any, log: bool) -> Evaluations:

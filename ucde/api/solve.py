@@ -25,4 +25,5 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     else:
         posterior = Solver(built, checked)(observer=observer)
     posterior.report.metrics["time/solve"] = time.perf_counter() - began
+    posterior.report.announce()
     return posterior

@@ -31,5 +31,8 @@ def train(
     if checked.priors or checked.data:
         from ucde.inputs.jobs import train_uncertain
 
-        return train_uncertain(checked, chosen, run)
-    return run(chosen)
+        posterior = train_uncertain(checked, chosen, run)
+    else:
+        posterior = run(chosen)
+    posterior.report.announce()
+    return posterior

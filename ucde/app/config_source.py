@@ -1,6 +1,5 @@
 """Where Hydra gets a job's configuration: the built-in conf/, the user's conf/, and the defaults of the settings."""
 
-from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from omegaconf import OmegaConf
 
 from ucde.app.jobs import job_named
 from ucde.app.jobs.job import Job
-from ucde.errors import InputError
+from ucde.errors import InputError, suggestion
 from ucde.problems.files import problem_files, read_problem_file
 
 HYDRA_GROUPS = ("experiment", "launcher", "sweeper")  # ordinary Hydra files, read only when the user names them
@@ -23,11 +22,6 @@ def group_files(job: Job, group: str) -> dict[str, Path]:
     """A problem group also finds the files of the job's other kinds, so that one sweep can hold ODEs and PDEs."""
     others = job.problem_groups if group in job.problem_groups else ()
     return {name: path for kind in (*others, group) for name, path in problem_files(kind).items()}
-
-
-def suggestion(word: str, known: list[str]) -> str:
-    close = get_close_matches(word, known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
 
 
 class JobSource(ConfigSource):

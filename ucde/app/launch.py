@@ -20,9 +20,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
 from ucde.app import interrupts
-from ucde.app.config_source import JobSource, suggestion
+from ucde.app.config_source import JobSource
 from ucde.app.jobs import JOBS, job_named
-from ucde.errors import InputError, SolveError, UcdeError
+from ucde.errors import InputError, SolveError, UcdeError, suggestion
 
 OPEN = ExitStack()  # holds a running sweep, since Hydra calls no callback when one is cut short
 SWEEP_FLAGS = ("-m", "--multirun")

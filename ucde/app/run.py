@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 import traceback
+import warnings
 from pathlib import Path
 
 import yaml
@@ -19,7 +20,7 @@ from ucde.app.folders import CONFIG, CURVES, FIGURES, METRICS, SWEEP, Folder, Re
 from ucde.app.outcome import Outcome
 from ucde.app.request import Request
 from ucde.app.sweep import folder_for_job, job_name, note_as_latest
-from ucde.errors import InputError, UcdeError
+from ucde.errors import InputError, UcdeError, UcdeWarning
 from ucde.evaluation.ranking import ranking_metric
 
 TRACEBACK = "traceback.txt"
@@ -107,7 +108,8 @@ def _execute(request: Request, folder: Folder, record: Record, parent: str | Non
             yaml.safe_dump(request.config(), sort_keys=False, allow_unicode=True, width=120), folder.path / CONFIG
         )
         tracking.begin(folder, record, parent)
-        with terminal.progress(label) as observer:
+        # The run prints and records the warnings itself.
+        with terminal.progress(label) as observer, warnings.catch_warnings(action="ignore", category=UcdeWarning):
             result = request.job.compute(request.source, request.settings, observer, folder.path)
         report = result.report
         outcome = Outcome(

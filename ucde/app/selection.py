@@ -4,10 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ucde.app.config_source import suggestion
 from ucde.app.folders import RUN, SWEEP, Folder
 from ucde.app.store import ARTIFACTS
-from ucde.errors import InputError
+from ucde.errors import InputError, suggestion
 from ucde.evaluation.comparison import Run
 
 

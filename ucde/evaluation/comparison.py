@@ -45,10 +45,7 @@ class Comparison:
         shown = [name for name in HEADLINE if name in self.metrics]
         if "extrapolation/crps" in shown:
             shown.remove("train/crps")
-        # Methods share a first stage, so its time would count against whichever happened to run first.
-        times = [
-            name for name in self.metrics.filter(regex="^time/") if name != "time/stage1" or "method" not in self.varied
-        ]
+        times = self.metrics.filter(regex="^time/")
         return list(dict.fromkeys([*shown, *filter(None, [self.objective]), *times]))
 
     @cached_property

@@ -49,7 +49,7 @@ class Context:
     ) -> Training[tuple[Window, list[float]]]:
         """Descend until `stop` accepts the residuals so far, each a root mean square."""
         objective = objective_for(window, collocation, sizes)
-        self.effort.spend(12 * objective.cost)
+        self.effort.spend_on(objective.cost, 12)
         weights, history = window.weights, [objective.initial]
         if not stop(history):
             for weights, loss in descend(objective, window.weights, self.settings.optimizer, self.effort, damping):  # noqa: B007

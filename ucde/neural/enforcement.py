@@ -8,8 +8,9 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.neural.relations import compiled
-from ucde.neural.sampling import box_points, placed
-from ucde.neural.window import Enforcement, LinearCondition, Window, whole_domain
+from ucde.neural.sampling import box_points
+from ucde.neural.scaling import lifted_terms
+from ucde.neural.window import Enforcement, LinearCondition, whole_domain
 from ucde.problems.functions import Switch
 from ucde.problems.initial import initial_state, state_terms
 from ucde.problems.problem import Problem, Relation
@@ -75,14 +76,14 @@ def _agreeing_at_corners(plan: Enforcement, candidates: list[_Candidate]) -> lis
 
 def _all_hold(plan: Enforcement, candidates: list[_Candidate]) -> bool:
     problem = plan.problem
-    window: Window = whole_domain(replace(plan, linear=tuple(candidate.linear for candidate in candidates)))
+    window = whole_domain(replace(plan, linear=tuple(candidate.linear for candidate in candidates)))
     points = box_points(window, 32, np.random.default_rng(0))
     values = window.lift(points, window.value_terms)
     if not np.isfinite(values).all():
         return False
     for candidate in candidates:
         relations = compiled(problem, (candidate.relation,))
-        terms = np.concatenate([window.lift(placed(points, term.at), [term.moved(None)]) for term in relations.terms])
+        terms = lifted_terms(window, relations, points)
         residuals, slopes = relations.linearise(points, terms)
         if not np.all(
             np.abs(residuals) <= 1e-11 * relations.magnitudes(slopes, np.abs(values).max(axis=1), window.length)

@@ -1,5 +1,6 @@
 """Stage 1: minimise the residual until the estimated error meets the tolerance."""
 
+import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 
 from ucde.errors import InputError, SolveError
 from ucde.neural.context import Context, Training
-from ucde.neural.effort import Effort
+from ucde.neural.effort import GPU_SPEED, Effort
 from ucde.neural.enforcement import plan_enforcement
 from ucde.neural.error.estimate import Estimate
 from ucde.neural.focus import Focus
@@ -31,14 +32,20 @@ class FirstStage:
     solution: Solution
     estimate: Estimate  # for a bundle, at the worst of the parameter values that were checked
     tolerance: float
+    seconds: float
 
     def state(self) -> State:
-        return {"solution": self.solution.state(), "estimate": self.estimate.state(), "tolerance": self.tolerance}
+        return {
+            "solution": self.solution.state(),
+            "estimate": self.estimate.state(),
+            "tolerance": self.tolerance,
+            "seconds": self.seconds,
+        }
 
     @classmethod
     def from_state(cls, problem: Problem, state: State, device: torch.device | str = "cpu") -> "FirstStage":
         solution = Solution.from_state(problem, state["solution"], device)
-        return cls(solution, Estimate.from_state(state["estimate"]), state["tolerance"])
+        return cls(solution, Estimate.from_state(state["estimate"]), state["tolerance"], state["seconds"])
 
 
 def default_budget(problem: Problem, settings: FirstStageSettings) -> float:
@@ -55,8 +62,9 @@ def train_first_stage(
         raise InputError(
             f"the problem is too large for a network: the limit is {MAX_UNKNOWNS} unknowns; use `ucde solve`"
         )
+    began = time.perf_counter()
     tolerance = settings.tolerance or (BUNDLE_TOLERANCE if problem.priors else TOLERANCE)
-    effort = Effort(settings.budget or default_budget(problem, settings))
+    effort = Effort(settings.budget or default_budget(problem, settings), GPU_SPEED if device.type == "cuda" else 1.0)
     context = Context(settings, tolerance, effort, np.random.default_rng([settings.seed, 1]), device)
     whole = whole_domain(plan_enforcement(problem, settings.transform.name), focus)
     # Windows adapt by missing their target, which a first-order optimiser always does.
@@ -73,4 +81,4 @@ def train_first_stage(
         else:
             cause = "the problem may be too stiff for a network, or have no solution; raise `budget` or give a `guess`"
         raise SolveError(f"training did not converge (estimated relative error {estimate.relative:.1g}): {cause}")
-    return FirstStage(solution, estimate, tolerance)
+    return FirstStage(solution, estimate, tolerance, time.perf_counter() - began)

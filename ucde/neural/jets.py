@@ -55,7 +55,8 @@ def tanh_jet(z: Tensor, streams: Streams, for_pullback: bool = False) -> tuple[T
     Along any axis i, ∂h = d ∂z, so α_i h_α = Σ β_i z_β d_(α-β).
     """
     inputs = z.unbind(-3)
-    h, d = [torch.sigmoid(2 * inputs[0]).mul(2).sub_(1)], []  # tanh, several times faster than torch's own in float64
+    h = [torch.sigmoid(2 * inputs[0]).mul(2).sub_(1)]  # several times faster than torch.tanh in float64
+    d: list[Tensor] = []
     for i, (alpha, splits) in enumerate(zip(streams.orders, streams.splits)):
         if i:
             axis = min((a for a, n in enumerate(alpha) if n), key=alpha.__getitem__)

@@ -32,6 +32,7 @@ def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]
     """Local residuals cannot show how errors grow later on, so the estimate decides whether to pass again, stricter."""
     problem, tolerance = whole.problem, context.tolerance
     is_deep = (context.settings.network.depth or 1) > 1
+    assert problem.start is not None
     fitter = (BundleFitter if problem.priors else DeepFitter if is_deep else WindowFitter)(context)
     breaks = np.union1d(jumps(problem, 0, *problem.domain[0]), pulses(problem, 0, *problem.domain[0]))
     plan = _Pass(fitter, breaks, fitter.first_target * tolerance, NEGLIGIBLE * _expected_sizes(context, whole, breaks))
@@ -111,8 +112,8 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
 
 def _out_of_budget(whole: Window, position: float, windows: int) -> str:
     return (
-        f"the budget ran out at {whole.problem.variables[0]}={position:.6g}, after {windows} windows: the problem is too "
-        "stiff or oscillates too often for a network; use `ucde solve`, or raise `budget` or `tolerance`"
+        f"the budget ran out at {whole.problem.variables[0]}={position:.6g}, after {windows} windows: the problem "
+        "is too stiff or oscillates too often for a network; use `ucde solve`, or raise `budget` or `tolerance`"
     )
 
 
@@ -124,4 +125,4 @@ def _collapsed(whole: Window, position: float, peaks: list[np.ndarray]) -> str:
         return f"the solution blows up: {name} is unbounded near {where}; end the domain before it, or check the signs"
     if not peaks:
         return f"the equations are singular at {where}, or leave the slope there open; start later, or give a `guess`"
-    return f"the equations are singular or too stiff for a network near {where}; end the domain before it, or use `ucde solve`"
+    return f"the equations are singular or too stiff for a network near {where}; stop before it, or use `ucde solve`"

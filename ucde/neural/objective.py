@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.neural.effort import VALUES_PER_SECOND
+from ucde.neural.effort import Cost
 from ucde.neural.network import Network, Tape
 from ucde.neural.relations import Relations, compiled, coordinates
 from ucde.neural.stencil import Stencil
@@ -69,7 +69,7 @@ class Objective:
         self.count = sum(group.factors.numel() for group in groups)
         taps = sum(len(group.stencil.taps) for group in groups)
         values = sum(group.stencil.jet_points for group in groups) * sum(network.sizes[1:])
-        self.cost = 4e-5 * taps * len(network.counts) + 3 * values / VALUES_PER_SECOND  # of one evaluation
+        self.cost = Cost(4e-5 * taps * len(network.counts), 3 * values)  # of one evaluation
         self.initial = float(np.sqrt(sum(np.square(group.initial).sum() for group in groups)))  # the residuals' norm
 
     def split(self, jacobian: Tensor) -> list[Tensor]:

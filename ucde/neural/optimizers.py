@@ -34,7 +34,8 @@ def descend(objective: Objective, weights: Tensor, settings: Optimizer, effort: 
     if not damping.output_only:
         return _levenberg_marquardt(objective, weights, effort, damping)
     layer = OutputLayer(objective, weights, damping.floor)
-    effort.spend(3 * objective.cost, flops=layer.setup_flops)
+    effort.spend_on(objective.cost, 3)
+    effort.spend(flops=layer.setup_flops)
     return (
         (layer.weights_at(change), loss) for change, loss in _levenberg_marquardt(layer, layer.start, effort, damping)
     )
@@ -86,7 +87,8 @@ def _levenberg_marquardt(
     relief = 0.01 if damping.output_only else 0.1
     while True:
         residuals, jacobian = objective.linearise(point)
-        effort.spend(3 * objective.cost, values=4 * jacobian.numel())
+        effort.spend_on(objective.cost, 3)
+        effort.spend(values=5 * jacobian.numel())
         system, loss = _DampedSystem(jacobian, damping.output_only, effort), float(residuals @ residuals)
         if not (0 < loss < math.inf and 0 < system.curvature < math.inf):
             return
@@ -97,7 +99,7 @@ def _levenberg_marquardt(
                 reached = objective.residuals(point + step)
                 bent = step + solve(reached - predicted)
                 corrected = objective.residuals(point + bent)
-                effort.spend(2 * objective.cost, values=jacobian.numel())
+                effort.spend_on(objective.cost, 2)
                 losses = torch.stack([predicted, reached, corrected]).square().sum(dim=1).nan_to_num(math.inf)
                 hoped, plain, accelerated = losses.tolist()
                 if (best := min(plain, accelerated)) < loss:
@@ -130,7 +132,7 @@ def _first_order(objective: Objective, weights: Tensor, settings: Optimizer, eff
             # The logarithm keeps gradients above the optimisers' fixed thresholds as the loss falls.
             loss = objective.residuals(weights).square().sum().add(1e-300).log()
             loss.backward()
-        effort.spend((5 if is_adam else 8) * objective.cost)
+        effort.spend_on(objective.cost, 5 if is_adam else 8)
         return loss.detach()
 
     while True:

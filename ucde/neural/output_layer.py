@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ucde.neural.effort import Cost
 from ucde.neural.objective import Objective, Rows
 
 
@@ -43,7 +44,7 @@ class OutputLayer:
             _Blocks(b.start, b.target, b.output, b.features @ self.directions, b.pair, b.block) for b in self.blocks
         ]
         self.start = weights.new_zeros(self.outputs * self.directions.shape[1])
-        self.cost = 5e-5 * len(self.blocks) + 2e-9 * stacked.numel()
+        self.cost = Cost(8e-5 * len(self.blocks), stacked.numel())
         self.setup_flops = 6 * stacked.numel() * stacked.shape[1] + 25 * stacked.shape[1] ** 3
 
     def _blocks(self, group: Rows) -> _Blocks:

@@ -18,11 +18,11 @@ from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 
 # Depth pays where a solution steepens into fronts, which takes a nonlinear equation.
-LINEAR_DEPTH, LINEAR_WIDTHS = 3, (12, 16, 21, 26, 32, 39)
-NONLINEAR_DEPTH, NONLINEAR_WIDTHS = 5, (9, 12, 15, 18, 22, 27)
+LINEAR_DEPTH, LINEAR_WIDTHS = 3, (12, 16, 21, 26, 32, 39, 48, 58, 70)
+NONLINEAR_DEPTH, NONLINEAR_WIDTHS = 5, (9, 12, 15, 18, 22, 27, 33, 40, 48)
 STEPS_PER_ROUND = 8
 SLOW_ROUNDS, SLOW_GAIN = 4, 1.5  # the network grows once this many rounds gain less than this factor
-ROUNDS_TO_PAY_OFF = 12  # that the budget must still allow for growing to be worth it
+ROUNDS_TO_PAY_OFF = 16  # that the budget must still allow for growing to be worth it
 STALLED_ROUNDS = 40
 WRONG_CURVE = 0.03  # an error this large under a far smaller residual is a false minimum
 

@@ -50,7 +50,7 @@ class AxisTransform:
 
     @cached_property
     def _pinned_polynomials(self) -> np.ndarray:
-        """B's coefficients, as (powers, unknowns). On a box B is scaled to a height of 1; from one end it needs none."""
+        """B's coefficients, as (powers, unknowns). Unless its roots are all at the start, it has a height of 1."""
         coefficients = np.zeros((self.degree, self.unknowns))
         for unknown in range(self.unknowns):
             roots = [s for (u, s), count in self.pins.items() if u == unknown for _ in range(count)]

@@ -5,13 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from ucde.errors import SolveError
 from ucde.neural.context import Context, Training
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.estimate import Estimate
 from ucde.neural.objective import Collocation
 from ucde.neural.optimizers import Damping
-from ucde.neural.sampling import box_points, towards_ends
+from ucde.neural.sampling import towards_ends
 from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window

@@ -17,7 +17,7 @@ from ucde.neural.network import Network
 from ucde.neural.relations import at_points
 from ucde.neural.sampling import distinct_rows, placed, unit_points
 from ucde.neural.stencil import Stencil, Tap
-from ucde.neural.transform import AxisTransform, axis_transform
+from ucde.neural.transform import AxisTransform, Functional, axis_transform
 from ucde.problems.breaks import jumps
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term, variable_symbol
@@ -81,7 +81,7 @@ class Window:
     def _transform(self, axis: int, enforced_only: bool) -> AxisTransform:
         if self.previous:
             terms = [t for t in self._carried_terms if self.problem.orders[t.unknown, 0] or not enforced_only]
-            functionals = tuple((((term.unknown, term.orders[0], 0.0), 1.0),) for term in terms)
+            functionals: tuple[Functional, ...] = tuple((((term.unknown, term.orders[0], 0.0), 1.0),) for term in terms)
         else:
             conditions = [] if enforced_only and self.plan.transform == "penalty" else self._conditions(axis)
             functionals = tuple(
@@ -113,7 +113,7 @@ class Window:
         return [(term.unknown, term.at) for term in singles if exact and term.at and not any(term.orders)]
 
     def lift(self, points: np.ndarray, terms: Sequence[Term], first_axis: int = 0) -> np.ndarray:
-        """The guess (zero if none) corrected to meet the conditions on the axes from `first_axis`, as (terms, points)."""
+        """The guess or zero, corrected to meet the conditions on the axes from `first_axis`, as (terms, points)."""
         problem, axis = self.problem, first_axis
         if axis == len(self.origin):
             if self.previous or not problem.guess:

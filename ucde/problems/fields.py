@@ -4,12 +4,11 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 import sympy
 
-from ucde.errors import InputError
+from ucde.errors import InputError, suggestion
 from ucde.problems.parser import NAME, Scope, parse
 from ucde.problems.priors import Prior
 from ucde.problems.symbols import parameter_symbol
@@ -34,9 +33,7 @@ def read_list(entry: Any, where: str) -> list[Any]:
 def check_keys(entry: Mapping[str, Any], allowed: Collection[str], required: Collection[str], where: str) -> None:
     for key in entry:
         if key not in allowed:
-            close = get_close_matches(str(key).lower(), allowed, n=1)
-            remedy = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(allowed)}"
-            raise InputError(f"{where}: unknown key {key!r}; {remedy}")
+            raise InputError(f"{where}: unknown key {key!r}; {suggestion(key, allowed)}")
     for key in required:
         if entry.get(key) in (None, [], {}):
             raise InputError(f"{where}: `{key}` is missing; add it")

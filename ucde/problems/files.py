@@ -3,14 +3,13 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ucde.errors import InputError
+from ucde.errors import InputError, suggestion
 
 MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 8
@@ -35,9 +34,7 @@ def find_source(problem: Any, groups: Sequence[str] = ("ode", "pde")) -> dict[st
         return read_problem_file(known[str(problem)])
     if Path(problem).suffix or Path(problem).is_file():
         return read_problem_file(Path(problem))
-    close = get_close_matches(str(problem), known, n=1)
-    remedy = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(sorted(known))}"
-    raise InputError(f"no problem is named {str(problem)!r}; {remedy}")
+    raise InputError(f"no problem is named {str(problem)!r}; {suggestion(problem, sorted(known))}")
 
 
 def read_problem_file(path: Path) -> dict[str, Any]:
@@ -70,8 +67,8 @@ def _check_structure(text: bytes) -> None:
         aliases += isinstance(event, yaml.AliasEvent)
         if depth > MAX_NESTING:
             raise InputError(f"nested too deeply; the limit is {MAX_NESTING} levels")
-    if aliases:
-        _check_expansion(yaml.compose(text, yaml.BaseLoader))
+    if aliases and (root := yaml.compose(text, yaml.BaseLoader)):
+        _check_expansion(root)
 
 
 def _check_expansion(root: yaml.Node) -> None:

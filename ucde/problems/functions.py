@@ -60,13 +60,13 @@ class maximum(Switch):
         return heaviside(self.trigger if argindex == 1 else -self.trigger)
 
 
-SMOOTH = ("sin", "cos", "tan", "exp", "log", "sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "acosh", "atanh")
-SMOOTH += ("erf", "erfc")
+TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+SMOOTH = (*TRIGONOMETRIC, "exp", "log", "erf", "erfc", *(f"a{name}" for name in TRIGONOMETRIC))
 
 # By name: the function, and how many arguments it takes (None for two or more).
 FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int | None]] = {
     **{name: (getattr(sympy, name), 1) for name in SMOOTH},
-    **{f"arc{name}": (getattr(sympy, f"a{name}"), 1) for name in ("sin", "cos", "tan")},
+    **{f"arc{name}": (getattr(sympy, f"a{name}"), 1) for name in TRIGONOMETRIC[:3]},
     "ln": (sympy.log, 1),
     "log10": (lambda x: sympy.log(x) / sympy.log(10), 1),
     "log2": (lambda x: sympy.log(x) / sympy.log(2), 1),

@@ -175,7 +175,7 @@ class _Parser:
             if name[:split] in scope.unknowns and self.axes(name[split + 1 :]):
                 self.tokens.append(name[split:])
                 return self.named(name[:split])
-        self.fail(f"unknown name {name!r}; {self.remedy(name)}")
+        return self.fail(f"unknown name {name!r}; {self.remedy(name)}")
 
     def remedy(self, name: str) -> str:
         scope = self.scope
@@ -244,12 +244,16 @@ class _Parser:
             self.fail(f"a condition holds along a whole side: fix one variable, as in u({variables[0]}=0)")
         return terms_in([symbol])[0].moved(places[0]).symbol if places else symbol
 
+    def arguments(self) -> list[sympy.Expr]:
+        arguments: list[sympy.Expr] = []
+        while self.take("," if arguments else "("):
+            arguments.append(self.sum())
+        self.close()
+        return arguments
+
     def call(self, name: str) -> sympy.Expr:
         function, arity = FUNCTIONS[name]
-        arguments = []
-        while self.take(",") if arguments else self.take("("):
-            arguments.append(self.finite(self.sum()))
-        self.close()
+        arguments = [self.finite(argument) for argument in self.arguments()]
         if len(arguments) != (arity or min(max(len(arguments), 2), MAX_DEPTH)):
             self.fail(f"{name} takes {arity or f'2 to {MAX_DEPTH}'} argument{'s' * (arity != 1)}, not {len(arguments)}")
         return self.finite(function(*arguments))
@@ -262,10 +266,7 @@ class _Parser:
             ahead += 1
         index_name, outer, index = self.peek(ahead + 1), self.scope, sympy.Dummy("index")
         self.scope = replace(outer, parameters={**outer.parameters, index_name: index})
-        arguments = []
-        while self.take(",") if arguments else self.take("("):
-            arguments.append(self.sum())
-        self.close()
+        arguments = self.arguments()
         self.scope = outer
         if len(arguments) != 4 or arguments[1] != index:
             self.fail(f"write {name}(expression, index, low, high)")

@@ -1,12 +1,11 @@
 """The behaviour that all settings share."""
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from ucde.errors import InputError
+from ucde.errors import InputError, suggestion
 
 
 class Settings(BaseModel):
@@ -19,9 +18,7 @@ class Settings(BaseModel):
     def _refuse_unknown_keys(cls, values: Any) -> Any:
         for key in values if isinstance(values, Mapping) else ():
             if key not in cls.model_fields:
-                close = get_close_matches(str(key), list(cls.model_fields), n=1)
-                remedy = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(cls.model_fields)}"
-                raise ValueError(f"unknown setting {key!r}; {remedy}")
+                raise ValueError(f"unknown setting {key!r}; {suggestion(key, cls.model_fields)}")
         return values
 
     @classmethod
@@ -31,8 +28,21 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             fault = error.errors()[0]
-            place = ".".join(map(str, fault["loc"]))
+            place, given = _keys_along(fault["loc"], values), fault["input"]
             cause = fault["msg"].removeprefix("Value error, ")
-            if not isinstance(fault["input"], Mapping):
-                cause += f", not {fault['input']!r}"
+            if fault["type"] == "union_tag_invalid":
+                names = fault["ctx"]["expected_tags"].replace("'", "").split(", ")
+                cause = f"unknown name {fault['ctx']['tag']!r}; {suggestion(fault['ctx']['tag'], names)}"
+            elif not isinstance(given, Mapping):
+                cause += f", not {given!r}"
             raise InputError(f"{place}: {cause}" if place else cause) from None
+
+
+def _keys_along(location: tuple[int | str, ...], values: Any) -> str:
+    """The user's own keys in a fault's location, without the labels that pydantic gives to a union's branches."""
+    keys = []
+    for key in location:
+        if isinstance(values, Mapping) and key in values:
+            keys.append(str(key))
+            values = values[key]
+    return ".".join(keys)

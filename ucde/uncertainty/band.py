@@ -59,7 +59,7 @@ class ResidualBand:
             waiting[rows] = False
             if not len(rows):
                 continue
-            values, group = np.empty((1, 0)), np.zeros(len(rows))
+            values, group = np.empty((1, 0)), np.zeros(len(rows), dtype=int)
             if self.problem.priors:
                 values, group = np.unique(points[rows, axes:], axis=0, return_inverse=True)
             for index, uncertain in enumerate(values):

@@ -40,9 +40,12 @@ def run_stages(
     )
     # A method is a module of this package, named as in the settings, with a function `fit`.
     method = import_module(f"ucde.uncertainty.{settings.method.name}")
+    began = time.perf_counter()
     posterior = yield from _recorded("stage2", method.fit(first, settings), report)
     error, windows = first.estimate.relative, first.solution.windows
     report.metrics |= {
+        "time/stage1": first.seconds,  # of its training, even if another run did it
+        "time/stage2": time.perf_counter() - began,
         "stage1/estimated_error": error,
         "stage1/windows": len(windows),
         "stage1/weights": windows[0].network.size,
@@ -62,17 +65,13 @@ def run_stages(
 
 
 def _recorded(stage: str, training: Training[Result], report: Report) -> Generator[Step, None, Result]:
-    """Time spent by whoever takes the steps, such as on drawing a progress bar, is not counted."""
-    seconds, index = 0.0, 0
+    index = 0
     while True:
-        began = time.perf_counter()
         try:
             with np.errstate(all="ignore"):  # a trial step may overflow, and is then rejected
                 values = next(training)
         except StopIteration as finished:
-            report.metrics[f"time/{stage}"] = seconds + time.perf_counter() - began
             return finished.value
-        seconds += time.perf_counter() - began
         for name, value in values.items():
             report.curves[f"{stage}/{name}"].append(value)
         yield Step(stage, index, values)

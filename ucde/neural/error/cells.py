@@ -22,7 +22,7 @@ class Scheme:
     def derivatives(self, order: int) -> tuple[np.ndarray, np.ndarray]:
         """How an unknown of this order follows from its state at 0 and its highest derivative at the nodes.
 
-        Returns its derivatives at the nodes (order + 1, nodes, order + nodes) and its state at 1 (order, order + nodes).
+        Returns matrices to its derivatives at the nodes (order + 1, nodes, ...) and to its state at 1 (order, ...).
         Integrating one order at a time keeps the stability that the scheme has for first-order systems.
         """
         count = len(self.nodes)
@@ -38,9 +38,7 @@ def _scheme(nodes: np.ndarray) -> Scheme:
     """From nodes on [-1, 1]."""
     coefficients = np.linalg.inv(legendre.legvander(nodes, len(nodes) - 1))
     integrals = legendre.legint(coefficients, lbnd=-1) / 2
-    return Scheme(
-        (nodes + 1) / 2, legendre.legval(1, integrals), legendre.legval(nodes, integrals).T, coefficients[-2:]
-    )
+    return Scheme((nodes + 1) / 2, integrals.sum(axis=0), legendre.legval(nodes, integrals).T, coefficients[-2:])
 
 
 @cache

@@ -97,7 +97,7 @@ def _past_linearity(trained: np.ndarray, values: np.ndarray, error: np.ndarray, 
     # From where it fails, the solution may be at least anywhere that it has been.
     lost = np.logical_or.accumulate(~(second.max(axis=0) <= np.maximum(NONLINEAR_SHARE * first.max(axis=0), 0.01)))
     anywhere = np.where(lost, np.maximum(values - lowest, highest - values) / 1.5, 0)
-    # A nonlinearity that only ever feeds the error, as it leaves that range, sums like a geometric series, to a blow-up.
+    # A nonlinearity that only feeds the error, as it leaves that range, sums like a geometric series, to a blow-up.
     # Its later ratios are larger than the first, hence the margin.
     ratio = np.nan_to_num(second_order / error)
     feeding = (ratio > 0) & (np.diff(first, prepend=0) > 0) & ((values + error > highest) | (values + error < lowest))

@@ -47,7 +47,7 @@ def terms_at(solution: Solution, relations: Relations, points: np.ndarray) -> np
 
 
 def interpolate(grid: list[np.ndarray], values: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Multilinear and level beyond the grid, as (unknowns, points). An infinite value spoils only the cells it touches."""
+    """Multilinear, and level beyond the grid, as (unknowns, points). Infinity spoils only the cells it touches."""
     brackets = []
     for axis, x in zip(grid, points.T):
         cell = np.clip(np.searchsorted(axis, x) - 1, 0, len(axis) - 2)

@@ -70,9 +70,9 @@ class _Linearisation:
                 slope * (self.sizes[term.unknown] / widths ** term.orders[0]) * pattern
             )
         matrix[..., -1] = forcing.reshape(len(forcing), -1, NODES)[:, cells].transpose(1, 0, 2)
-        matrix = matrix.reshape(len(widths), -1, matrix.shape[-1])
-        matrix /= np.abs(matrix[..., count:-1]).max(axis=-1, keepdims=True)
-        stages = -np.linalg.solve(matrix[..., count:-1], matrix[..., np.r_[:count, -1]])
+        rows = matrix.reshape(len(widths), -1, matrix.shape[-1])
+        rows /= np.abs(rows[..., count:-1]).max(axis=-1, keepdims=True)
+        stages = -np.linalg.solve(rows[..., count:-1], rows[..., np.r_[:count, -1]])
         maps = np.concatenate(
             [np.broadcast_to(np.eye(count, count + 1), (len(widths), count, count + 1)), stages], axis=1
         )
@@ -143,8 +143,8 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
     inside = knots[:-1, None] + np.diff(knots)[:, None] * np.arange(cells) / cells
     # Outside, the error starts small and grows fast, so the cells do too.
     outwards = np.r_[np.geomspace(1e-3, 0.05, 8), np.linspace(0.075, 1, 38)]
-    required = [*jumps(problem, 0, low, high, parameters), *(p.position for c in problem.conditions for p in c.places)]
-    required = np.unique([low, first, last, high, *required])
+    places = [place.position for condition in problem.conditions for place in condition.places]
+    required = np.unique([low, first, last, high, *places, *jumps(problem, 0, low, high, parameters)])
     others = np.r_[inside.ravel(), first + (low - first) * outwards, last + (high - last) * outwards]
     if problem.start is None:  # the residual swings about once for each unit, wherever the units crowd
         matrix, bias = (part[0].cpu().numpy() for part in window.network.layers(window.weights)[0])

@@ -1,4 +1,4 @@
-"""Meshes for the linearised equation of a PDE: each is finer than the last and follows its roughness, until two agree."""
+"""Meshes for a PDE's linearised equation: each is finer than the last and follows its roughness, until two agree."""
 
 from dataclasses import replace
 
@@ -66,7 +66,7 @@ def solve_pde_error(solution: Solution, box: Box, uncertain: np.ndarray, sizes: 
         earlier = interpolate(coarser.grid, coarser.error, grid_points(field.grid, np.empty(0)))
         change = np.abs(earlier.reshape(field.error.shape) - field.error)
         field = replace(field, doubt=change / 2)
-        # A finer mesh is no luxury outside the domain, where the small errors inside do not count in the norm.
+        # On a wider box the large errors far out dominate the norm, so an early agreement says little.
         if level > (box != problem.domain) and np.all(
             field.rms(change) <= AGREEMENT * field.rms(field.error) + 1e-14 * sizes
         ):

@@ -165,7 +165,7 @@ class TensorMesh:
         )
 
     def _condition_rows(self) -> list[_Rows]:
-        """Sides meet at edges. Each side takes the edges that it shares with later axes, which makes the system square."""
+        """Each side takes the edges that it shares with later axes, which makes the system square."""
         problem, groups = self.solution.problem, []
         for condition in problem.conditions:
             place, grid = condition.places[0], list(self.grid)
@@ -208,7 +208,8 @@ class TensorMesh:
         values = self.solution.values(equations.points.reshape(-1, equations.points.shape[-1])).T
         grid = [np.sort(nodes) for nodes in self.grid]
         weights = [weights[np.argsort(nodes)] for weights, nodes in zip(self.weights, self.grid)]
-        field = ErrorField(grid, weights, *map(self._on_grid, (values, *results)), 0.0, response)  # type: ignore[call-arg]
+        values, error, second_order = map(self._on_grid, (values, *results))
+        field = ErrorField(grid, weights, values, error, second_order, 0.0, response)
         return field, self._on_grid(equations.residuals)
 
     def _response(self, system: _Step, equations: _Rows) -> float:

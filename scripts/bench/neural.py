@@ -1,0 +1,219 @@
+"""Stage 1 beside DeepXDE and neurodiffeq, at equal error, on one thread.
+
+    python scripts/bench/neural.py ode|pde [SEEDS]
+
+Each peer runs at several settings and is credited with its best. Scoring is never on a peer's clock; ucde's times
+include parsing, compiling and its own error estimate.
+"""
+
+import contextlib
+import io
+import os
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+os.environ.update(DDE_BACKEND="pytorch", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+import deepxde as dde
+import numpy as np
+import torch
+from scipy.integrate import solve_ivp
+from sympy.core.cache import clear_cache
+
+import ucde
+from ucde.problems import compiled
+from ucde.problems.build import build_problem
+from ucde.problems.exact import exact_solution
+from ucde.problems.files import find_source
+
+ODE_ERROR, ODE_LIMIT_S, NEURODIFFEQ_LIMIT_S, PDE_LIMIT_S = 1e-5, 30.0, 15.0, 180.0
+grad, hessian = dde.grad.jacobian, dde.grad.hessian
+
+
+@dataclass(frozen=True)
+class Case:
+    """A built-in, as DeepXDE states it. Each setting is (hidden layers, points, Adam steps before L-BFGS)."""
+
+    residual: Callable[..., Any]
+    transform: Callable[..., Any]
+    settings: list[tuple[list[int], int, int]]
+    slope: Callable[..., Any] | None = None
+    start: tuple[float, ...] = ()
+
+
+ODE_SETTINGS = [([32], 64, 0), ([16, 16], 64, 0), ([32, 32], 64, 0)]
+ODES = {
+    "exp_decay": Case(lambda t, u: grad(u, t) + u, lambda t, n: 1 + t * n, ODE_SETTINGS, lambda u: [-u], (1,)),
+    "duffing": Case(
+        lambda t, u: hessian(u, t) + u + 0.1 * u**3,
+        lambda t, n: 1 + (1 - torch.exp(-t)) ** 2 * n,
+        ODE_SETTINGS,
+        lambda u, v: [v, -u - 0.1 * u**3],
+        (1, 0),
+    ),
+    "lotka_volterra": Case(
+        lambda t, y: [grad(y, t, i=0) - y[:, :1] * (1 - y[:, 1:]), grad(y, t, i=1) - y[:, 1:] * (y[:, :1] - 1)],
+        lambda t, n: torch.tensor([1.5, 1.0]) + (1 - torch.exp(-t)) * n,
+        ODE_SETTINGS,
+        lambda u, v: [u - u * v, u * v - v],
+        (1.5, 1),
+    ),
+}
+PDES = {
+    "burgers": Case(
+        lambda p, u: grad(u, p, j=0) + u * grad(u, p, j=1) - 0.01 / np.pi * hessian(u, p, i=1, j=1),
+        lambda p, n: -torch.sin(np.pi * p[:, 1:]) + p[:, :1] * (1 - p[:, 1:] ** 2) * n,
+        [([20] * 4, 4000, 500)],
+    ),
+    "heat": Case(
+        lambda p, u: grad(u, p, j=0) - 0.4 * hessian(u, p, i=1, j=1),
+        lambda p, n: torch.sin(np.pi * p[:, 1:]) + 4 * p[:, :1] * p[:, 1:] * (1 - p[:, 1:]) * n,
+        [([20] * 3, 1000, 0)],
+    ),
+    "poisson": Case(
+        lambda p, u: (
+            hessian(u, p, i=0, j=0)
+            + hessian(u, p, i=1, j=1)
+            + 5 * np.pi**2 * torch.sin(np.pi * p[:, :1]) * torch.sin(2 * np.pi * p[:, 1:])
+        ),
+        lambda p, n: 16 * (p * (1 - p)).prod(dim=1, keepdim=True) * n,
+        [([20] * 3, 1000, 0)],
+    ),
+}
+
+
+class Race:
+    """Records the error against the time, with the clock stopped while it scores."""
+
+    def __init__(self, name: str, case: Case) -> None:
+        source = find_source(name)
+        self.name, self.case, self.problem = name, case, build_problem(source)
+        self.low, self.high = np.transpose(self.problem.domain)
+        self.points = np.random.default_rng(0).uniform(self.low, self.high, (1000 * len(self.low) ** 2, len(self.low)))
+        if slope := case.slope:
+            tight = solve_ivp(
+                lambda _, y: slope(*y),
+                (0, self.high[0]),
+                case.start,
+                "DOP853",
+                rtol=1e-13,
+                atol=1e-14,
+                dense_output=True,
+            )
+            self.truth = tight.sol(self.points[:, 0])[: len(self.problem.unknowns)].T
+        else:
+            self.truth = exact_solution(source, self.problem)[0](self.points)[:, None]
+
+    def error(self, values: np.ndarray) -> float:
+        return float((np.linalg.norm(values - self.truth, axis=0) / np.linalg.norm(self.truth, axis=0)).max())
+
+    def run(
+        self, advance: Callable[[], Any], predict: Callable[[], np.ndarray], goal: float, limit: float
+    ) -> tuple[float, float]:
+        """The best error, and when it was first reached."""
+        best, when, clock = np.inf, 0.0, 0.0
+        while clock < limit and best > goal:
+            began = time.perf_counter()
+            advance()
+            clock += time.perf_counter() - began
+            if (error := self.error(predict())) < best:
+                best, when = error, clock
+        return best, when
+
+    def deepxde(self, setting: tuple[list[int], int, int], seed: int, goal: float, limit: float) -> tuple[float, float]:
+        hidden, count, adam_steps = setting
+        dde.config.set_random_seed(seed)
+        box = (
+            dde.geometry.Interval(self.low[0], self.high[0])
+            if self.problem.is_ode
+            else dde.geometry.Rectangle(self.low, self.high)
+        )
+        data = dde.data.PDE(box, self.case.residual, [], num_domain=count)
+        network = dde.nn.FNN([len(self.low), *hidden, len(self.problem.unknowns)], "tanh", "Glorot normal")
+        middle, half = torch.tensor((self.low + self.high) / 2), torch.tensor((self.high - self.low) / 2)
+        network.apply_feature_transform(lambda p: (p - middle) / half)
+        network.apply_output_transform(self.case.transform)
+        model = dde.Model(data, network)
+        # Unscaled, the loss falls below the fixed thresholds inside torch's L-BFGS and progress stops.
+        weights = [1e10] * len(self.problem.unknowns)
+        steps = 25 if self.problem.is_ode else 250
+        dde.optimizers.set_LBFGS_options(maxcor=100, ftol=0, gtol=0, maxiter=steps, maxfun=10 * steps)
+
+        def advance() -> None:
+            if model.opt is None:
+                if adam_steps:
+                    model.compile("adam", lr=2e-3, verbose=0)
+                    model.train(iterations=adam_steps, verbose=0)
+                model.compile("L-BFGS", loss_weights=weights, verbose=0)
+            model.train_step(data.train_x, None, None)  # one call of the optimiser, without DeepXDE's logging
+
+        return self.run(advance, lambda: model.predict(self.points), goal, limit)
+
+    def neurodiffeq(self, seed: int) -> tuple[float, float]:
+        from neurodiffeq import diff
+        from neurodiffeq.conditions import IVP
+        from neurodiffeq.solvers import Solver1D
+
+        torch.manual_seed(seed)
+        slope, start = self.case.slope, self.case.start
+        assert slope is not None
+        if len(start) > len(self.problem.unknowns):
+            conditions, system = [IVP(0, *start)], lambda u, t: [diff(u, t, order=2) - slope(u, diff(u, t))[1]]
+        else:
+            conditions = [IVP(0, value) for value in start]
+            system = lambda *a: [diff(u, a[-1]) - f for u, f in zip(a, slope(*a[:-1]))]  # noqa: E731
+        solver = Solver1D(system, conditions, t_min=0, t_max=self.high[0], n_batches_valid=0)
+
+        def predict() -> np.ndarray:
+            return np.reshape(
+                solver.get_solution(best=False)(self.points[:, 0], to_numpy=True), (len(conditions), -1)
+            ).T
+
+        return self.run(lambda: solver.fit(100, tqdm_file=None), predict, ODE_ERROR, NEURODIFFEQ_LIMIT_S)
+
+    def ucde(self, seed: int, goal: float) -> tuple[float, float]:
+        """The whole Python call, asked for the goal as its tolerance."""
+        clear_cache()
+        compiled._compile.cache_clear()
+        source = {key: value for key, value in find_source(self.name).items() if key != "extrapolate"}
+        began = time.perf_counter()
+        posterior = ucde.train(source, tolerance=goal, seed=seed)
+        seconds = time.perf_counter() - began
+        return self.error(posterior.marginals(self.points).mean), seconds
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def shown(results: Any) -> str:
+    error, seconds = np.median(results, axis=0)
+    return f"{error:.0e} in {seconds:.3g} s"
+
+
+def main(kind: str, seeds: range) -> None:
+    dde.config.set_default_float("float64")
+    ucde.train("logistic")  # loads the libraries
+    ratios, is_ode = [], kind == "ode"
+    row("Problem", "ucde", "DeepXDE", "Ratio", "Over the seeds", *["neurodiffeq"] * is_ode)
+    row(*["---"] * (5 + is_ode))
+    for name, case in (ODES if is_ode else PDES).items():
+        race, (goal, limit) = Race(name, case), (ODE_ERROR, ODE_LIMIT_S) if is_ode else (0.0, PDE_LIMIT_S)
+        with contextlib.redirect_stdout(io.StringIO()):
+            trials = np.array(
+                [[race.deepxde(setting, seed, goal, limit) for seed in seeds] for setting in case.settings]
+            )
+        theirs = min(trials, key=lambda trial: (max(np.median(trial[:, 0]), goal), np.median(trial[:, 1])))
+        ours = np.array([race.ucde(seed, max(goal, error)) for seed, (error, _) in zip(seeds, theirs)])
+        each = theirs[:, 1] / ours[:, 1]
+        ratios.append(np.median(each))
+        beside = [shown([race.neurodiffeq(seed) for seed in seeds])] if is_ode else []
+        row(name, shown(ours), shown(theirs), f"{ratios[-1]:.0f}", f"{each.min():.0f} to {each.max():.0f}", *beside)
+    print(f"\nGeometric mean of the ratios: {np.exp(np.mean(np.log(ratios))):.0f}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], range(int(sys.argv[2]) if len(sys.argv) > 2 else 3))
