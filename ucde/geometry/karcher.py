@@ -11,7 +11,7 @@ from ucde.filters.posterior import FilterPosterior
 from ucde.geometry.geodesic import Belief, velocity_of
 from ucde.geometry.metric import norms
 from ucde.geometry.routes import Roadmap, Route, images
-from ucde.geometry.solving import EVEN, SLACK, GeodesicSolver
+from ucde.geometry.solving import EVEN, ROUNDING, SLACK, GeodesicSolver
 from ucde.marginals import Array
 from ucde.report import Observer, Step
 from ucde.settings.geodesic import GeodesicSettings
@@ -60,7 +60,8 @@ class _Iterate:
 
     @property
     def gradient(self) -> float:
-        return float(norms(self.matrix, self.pull)) / (self.spread or 1.0)
+        pull, size = norms(self.matrix, np.array([self.pull, self.point]))
+        return float(pull / self.spread) if pull > ROUNDING * size else 0.0
 
 
 @dataclass
@@ -138,7 +139,7 @@ class Descent:
         return self._at(point, paths, tolerance, checked)
 
     def _followed(self, current: _Iterate, point: Array, tolerance: float, checked: bool = False) -> _Iterate:
-        paths = [self.solver.moved(path.path, point, tolerance, checked) for path in current.paths]
+        paths = [self.solver.moved(path, point, tolerance, checked) for path in current.paths]
         return self._at(point, paths, tolerance, checked)
 
     def _step(self, current: _Iterate, rate: float, checked: bool) -> tuple[_Iterate, float]:

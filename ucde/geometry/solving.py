@@ -104,15 +104,19 @@ class GeodesicSolver:
     def shoot(self, start: Array, velocity: Array, tolerance: float, checked: bool = True) -> FilterPosterior:
         return self._solve(self._initial_value, np.r_[self.metric.values, start, velocity], tolerance, checked)
 
-    def moved(self, path: Path, start: Array, tolerance: float, checked: bool = True) -> FilterPosterior:
-        """The geodesic next to a path, from a start that may have moved."""
+    def _join(self, start: Array, end: Array, guess: Path, tolerance: float, checked: bool) -> FilterPosterior:
+        s = np.arange(1, WAVES + 1) / (WAVES + 1)
+        waves = dst(guess(s) - start - s[:, None] * (end - start), type=1, axis=0) / (WAVES + 1)
+        values = np.r_[self.metric.values, start, end, waves.ravel()]
+        return self._solve(self._two_point, values, tolerance, checked, guess)
+
+    def moved(self, solved: FilterPosterior, start: Array, tolerance: float, checked: bool) -> FilterPosterior:
+        """The geodesic next to this one, from a start that may have moved."""
+        path, end = solved.path, solved.parameters[len(self.metric.values) :].reshape(WAVES + 2, -1)[1]
         states, shift = path.states.copy(), start - path.states[0, 0]
         states[:, 0] += (1 - path.mesh[:, None]) * shift
         states[:, 1] -= path.units[:, None] * shift
-        s, ends = np.arange(1, WAVES + 1) / (WAVES + 1), path.states[[0, -1], 0]
-        waves = dst(path(s) - ends[0] - s[:, None] * (ends[1] - ends[0]), type=1, axis=0) / (WAVES + 1)
-        values = np.r_[self.metric.values, start, ends[1], waves.ravel()]
-        return self._solve(self._two_point, values, tolerance, checked, Path(path.mesh, path.units, states))
+        return self._join(start, end, Path(path.mesh, path.units, states), tolerance, checked)
 
     def shortest(self, routes: list[Route], tolerance: float, checked: bool = True) -> FilterPosterior:
         """The shortest of the geodesics that the routes lead to. It must not be longer than any of them."""
@@ -121,7 +125,7 @@ class GeodesicSolver:
             if best and (route.length > SLACK**2 * least or route.runs_beside(best.mean(EVEN))):
                 continue
             try:
-                solved = self.moved(_as_path(route.nodes), route.nodes[0], tolerance, checked)
+                solved = self._join(route.nodes[0], route.nodes[-1], _as_path(route.nodes), tolerance, checked)
             except SolveError:
                 continue
             s = (solved.path.mesh[1:] + solved.path.mesh[:-1]) / 2

@@ -43,10 +43,12 @@ class Ensemble:
             return Ensemble(self.standard[kept], self.weights[kept] / self.weights[kept].sum())
         ordered = np.sort(self.weights)
         threshold = (np.cumsum(ordered)[-count:] / np.arange(1, count + 1)).min()
-        # Drawn at equal steps along an order that keeps neighbours together, they stay evenly spread.
+        # One from each equal stretch of an order that keeps neighbours together, so that they stay evenly spread.
         order = KDTree((self.standard - self.mean) / np.sqrt(np.diag(self.covariance)), leafsize=1).indices
-        chances = np.minimum(self.weights[order] / threshold, 1)
-        kept = order[np.diff(np.floor(np.r_[0, np.cumsum(chances)] + 0.5)) > 0]
+        is_heavy = self.weights[order] >= threshold
+        light, stretches = order[~is_heavy], count - is_heavy.sum()
+        places = (np.arange(stretches) + np.random.default_rng(0).random(stretches)) * threshold
+        kept = np.r_[order[is_heavy], light[np.cumsum(self.weights[light])[:-1].searchsorted(places)]]
         return Ensemble.of(self.standard[kept], np.log(np.maximum(self.weights[kept], threshold)))
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ucde.errors import SolveError
+from ucde.errors import SolveError, UcdeError
 from ucde.marginals import Array, Marginals, Normal
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
@@ -135,18 +135,18 @@ class Solutions(Family):
                 with np.errstate(all="ignore"):
                     solved = self._kept[key] = self.solve(values)
                 self._bytes += solved.path.states.nbytes
-            except SolveError as error:
+            except UcdeError as error:
                 self._kept[key], self.failure = None, str(error)
         return self._kept[key]
 
     def means(self, points: Array, values: Array) -> Array:
         result = np.full((len(values), len(points), len(self.problem.unknowns)), np.nan)
+        low, high = self.problem.extent[0]
+        positions, slack = np.clip(points[:, 0], low, high), 1e-12 * (high - low)
         for row, member in zip(result, map(self.member, values)):
-            if member:
-                reached = (member.path.mesh[0] <= points[:, 0]) & (points[:, 0] <= member.path.mesh[-1])
-                row[:] = member.mean(points)
-                if not reached.all():
-                    row[np.isinf(member.marginals(points).std)] = np.nan
+            if member:  # beyond the domain, a solution may end early
+                reached = (member.path.mesh[0] - slack <= positions) & (positions <= member.path.mesh[-1] + slack)
+                row[reached] = member.mean(positions)[reached]
         return result
 
     def deviations(self, points: Array, values: Array) -> Array:

@@ -14,7 +14,7 @@ FREEDOM = 8.0  # of the Student-t components, whose tails must outlast the poste
 FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 1024, 256, 64, 6
 WANTED_SIZE = 600  # effective
 HEAVIEST = 5.0  # the largest weight, times the effective size
-MOST_DRAWS = 24_000
+DRAWS_PER_WANTED = 40
 RADIUS = 0.3  # of a local component along a ridge, in deviations of the prior
 
 
@@ -59,7 +59,7 @@ def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, 
     for mode, share in zip(modes, special.softmax([mode.log_mass for mode in modes])):
         count = max(LOCAL_DRAWS, 2 ** round(np.log2(share * FIRST_DRAWS * wanted / WANTED_SIZE)))
         mixture.add(mode.standard, mode.factor(), count)
-    while len(mixture.standard) < MOST_DRAWS:
+    while len(mixture.standard) < DRAWS_PER_WANTED * wanted:
         ensemble = mixture.ensemble
         size = ensemble.effective_size
         if size >= wanted and ensemble.weights.max() * size <= HEAVIEST:

@@ -34,25 +34,33 @@ class Misfit:
 class Inference:
     posterior: InputPosterior
     likelihood: Likelihood
-    best: Mode
+    modes: list[Mode]
     effective_size: float
     log_evidence: float
+
+    @property
+    def best(self) -> Mode:
+        return self.modes[0]
 
     @property
     def error_to_noise(self) -> float:
         """The numerical part of the likelihood's deviation, over the measurements' own."""
         return float(np.sqrt(np.mean(self.likelihood.numerics / self.likelihood.noise(self.best.standard[None]) ** 2)))
 
-    def conclude(self) -> None:
-        """Refuse a fit that cannot be trusted, and put the rest into the posterior's report."""
-        report, misfits = self.posterior.report, _misfits(self.likelihood, self.best)
-        for misfit in misfits:
+    def require_fit(self) -> None:
+        for misfit in _misfits(self.likelihood, self.best):
             if misfit.is_gross:
                 values = from_standard(self.posterior.problem, self.best.standard[None])[0]
                 raise SolveError(
                     f"the model cannot fit the measurements: at best ({named(self.posterior.problem, values):.120}) "
                     f"{misfit.text}; check the equations, units and priors, or leave out `noise` to have it inferred"
                 )
+
+    def conclude(self) -> None:
+        """Refuse a fit that cannot be trusted, and put the rest into the posterior's report."""
+        self.require_fit()
+        report = self.posterior.report
+        for misfit in _misfits(self.likelihood, self.best):
             report.warnings.append(f"the model fits poorly, so the intervals may be too narrow: {misfit.text}")
         if self.effective_size < FEWEST_DRAWS:
             raise SolveError(
@@ -63,6 +71,10 @@ class Inference:
             report.warnings.append(f"the parameters' posterior rests on only {self.effective_size:.0f} effective draws")
         if self.error_to_noise > 0.5:
             report.warnings.append("the solver's error widens the parameters' posterior; tighten `tolerance`")
+        if rivals := [mode for mode in self.modes[1:] if mode.log_mass > self.best.log_mass - 3]:
+            values = from_standard(self.posterior.problem, np.array([self.best.standard, rivals[0].standard]))
+            places = " and ".join(f"({named(self.posterior.problem, row):.80})" for row in values)
+            report.warnings.append(f"different values fit about equally well, such as {places}; see the corner plot")
         report.warnings += _remarks(self.posterior)
         for row in self.posterior.parameters().to_dict("records"):
             report.metrics |= {f"parameters/{row['name']}/{key}": row[key] for key in ("mean", "std")}
@@ -101,7 +113,7 @@ def infer(
     mixture = sample(likelihood, modes, rng, wanted // 8 if is_hopeless else wanted)
     ensemble = mixture.ensemble
     posterior = InputPosterior(family, ensemble.thinned(family.most_members), measurements, ensemble)
-    return Inference(posterior, likelihood, modes[0], ensemble.effective_size, mixture.log_evidence)
+    return Inference(posterior, likelihood, modes, ensemble.effective_size, mixture.log_evidence)
 
 
 def _explains_little(likelihood: Likelihood, mode: Mode) -> bool:
@@ -146,6 +158,6 @@ def _remarks(posterior: InputPosterior) -> list[str]:
     chosen = np.flatnonzero(table["determined"])
     variances, directions = np.linalg.eigh(ensemble.covariance[np.ix_(chosen, chosen)])
     tied = table["name"].to_numpy()[chosen][(np.abs(directions[:, variances > 1 - 2 * UNDETERMINED]) > 0.2).any(axis=1)]
-    if len(tied) > 1:
+    if len(tied) > 1 and variances[0] < 0.1:
         remarks.append(f"the measurements determine only a combination of {', '.join(tied)}; the rest is their priors")
     return remarks

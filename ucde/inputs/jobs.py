@@ -1,7 +1,6 @@
 """What `solve` and `train` do with a problem that has uncertain parameters."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -76,9 +75,10 @@ def _scouted(problem: Problem, measurements: Measurements, seed: int) -> tuple[F
     A network over all of a vague prior would spend its accuracy on values that the measurements rule out.
     """
     family, rng = Solutions(problem, SolveSettings()), np.random.default_rng([seed, 4])
-    with suppress(UcdeError):
+    try:
         found = infer(family, measurements, Focus.of_priors(problem), rng, wanted=150)
-        noise = found.likelihood.noise(found.best.standard[None])[0]
-        signal = np.linalg.norm(measurements.values / noise)
-        return focus_on(found.posterior), 0.5 * ERROR_TO_NOISE / max(float(signal), 1.0)
-    return None
+    except UcdeError:  # a network may manage what the filter cannot
+        return None
+    found.require_fit()
+    signal = np.linalg.norm(measurements.values / found.likelihood.noise(found.best.standard[None])[0])
+    return focus_on(found.posterior), 0.5 * ERROR_TO_NOISE / max(float(signal), 1.0)

@@ -64,7 +64,9 @@ def climb(likelihood: Likelihood, start: Array, known: list[Mode], iterations: i
             break
         for _ in range(12):
             step = directions @ (pull / (curvatures + damping * np.sqrt(curvatures * curvatures[-1])))
-            trial = at(standard[:size] - step / max(1.0, np.linalg.norm(step) / 2))
+            trial = at(
+                standard[:size] - step / max(1.0, np.linalg.norm(step) / max(2.0, np.abs(standard[:size]).max()))
+            )
             if trial[2] > height:
                 break
             damping = max(6 * damping, 1e-4)

@@ -159,7 +159,12 @@ class InputPosterior(Posterior):
         samples, weights = self.parameter_samples()
         mean, variance = moments(samples.to_numpy(), weights)
         lower, upper = quantiles(samples.to_numpy(), weights, np.array([0.025, 0.975]))
-        is_moved = (np.diag(self.ensemble.covariance) < 1 - UNDETERMINED) | (np.abs(self.ensemble.mean) > 0.4)
+        ensemble = self.inferred or self.ensemble
+        # Under the prior these bins are equally full. Two sharp peaks far apart show here, but not in the variance.
+        bins = np.array([np.histogram(special.ndtr(z), 16, (0, 1), weights=weights)[0] for z in ensemble.standard.T])
+        is_moved = (np.diag(ensemble.covariance) < 1 - UNDETERMINED) | (
+            special.xlogy(bins, 16 * bins).sum(axis=1) > 0.08
+        )
         columns = {"mean": mean, "std": np.sqrt(variance), "lower": lower, "upper": upper, "determined": is_moved}
         return pd.DataFrame({"name": list(samples), **columns})
 

@@ -100,6 +100,8 @@ def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int
     problem, inference = family.problem, None
     if measurements:
         inference = infer(family, measurements, plan.focus, rng)
+        if family.most_anchors is None:  # only a bundle may fit better once it is trained elsewhere
+            inference.require_fit()
         posterior = inference.posterior
     else:
         count = min(family.most_members, {1: 512, 2: 1024}.get(len(problem.priors), 2048))
@@ -156,13 +158,17 @@ def _towards_tails(posterior: InputPosterior, focus: Focus, points: Array, matte
 
 def _lost_members(posterior: InputPosterior) -> list[str]:
     """Refuse priors under which the problem often has no solution. A rare failure is left out, with a warning."""
-    family, weights = posterior.family, posterior.ensemble.weights
-    is_lost = ~np.isfinite(family.means(probes(posterior.problem), posterior.values)).all(axis=(1, 2))
-    share = float(weights @ is_lost)
-    example = named(posterior.problem, posterior.values[np.argmax(weights * is_lost)])
-    if share > MOST_LOST:
+    family, weights, points = posterior.family, posterior.ensemble.weights, probes(posterior.problem)
+    lost, seen = np.zeros(len(weights)), 0
+    while seen < len(weights) and lost.sum() <= MOST_LOST:  # a solve that fails is slow, so stop at the first few
+        rows, seen = slice(seen, seen + seen // 4 + 4), seen + seen // 4 + 4
+        lost[rows] = weights[rows] * ~np.isfinite(family.means(points, posterior.values[rows])).all(axis=(1, 2))
+    share, example = lost.sum() / weights[:seen].sum(), named(posterior.problem, posterior.values[lost.argmax()])
+    if lost.sum() > MOST_LOST:
         raise SolveError(
-            f"there is no solution for {share:.1%} of the parameters' range, as at {example:.120}; narrow the priors, "
-            f"or make a positive parameter log-normal ({family.failure})"
+            f"there is no solution for about {share:.0%} of the parameters' range, as at {example:.120}; narrow the "
+            f"priors, or make a positive parameter log-normal ({family.failure})"
         )
-    return [f"{share:.2%} of the parameters' range has no solution, as at {example}, and is left out"] * (share > 1e-5)
+    if share < 1e-5:
+        return []
+    return [f"{share:.2g} of the parameters' probability has no solution, as at {example:.120}, and is left out"]
