@@ -41,9 +41,8 @@ def points_of(posterior: Posterior) -> np.ndarray:
 def main(device: str) -> int:
     timed("exp_decay", device=device)  # loads the libraries and starts the device
     failures = 0
-    print(
-        f"| Problem | Settings | CPU (s) | {device} (s) | Means within both bands | Reloaded on the CPU |\n{'|---' * 6}|"
-    )
+    print(f"| Problem | Settings | CPU (s) | {device} (s) | Means within both bands | Reloaded on the CPU |")
+    print("|---" * 6 + "|")
     for name, settings in RUNS:
         (on_cpu, cpu_seconds), (there, seconds) = (timed(name, device=d, **settings) for d in ("cpu", device))
         points = points_of(on_cpu)

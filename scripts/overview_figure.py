@@ -25,6 +25,5 @@ with style.paper_style():
     right.fill_between(t, 1e-12, half_width, color=style.BLUE, alpha=0.25, linewidth=0)
     right.plot(t, np.abs(curves[0] - curves[3]), color=style.ORANGE, linewidth=1, label="true error")
     right.set(yscale="log", ylim=(1e-9, 10))
-    left.legend(loc="lower left")
-    right.legend(handles=right.lines[-1:], loc="upper left")
+    style.legend_above(figure)
     figure.savefig(Path(__file__).parents[1] / "docs" / "figures" / "overview.png", bbox_inches="tight")

@@ -70,6 +70,8 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     envelope = ndimage.maximum_filter(
         bound + ROUNDING * np.abs(field.values), [1] + [2 * REACH + 1] * len(box), mode="nearest"
     )
+    if problem.is_ode:  # irons out the nodes' uneven spacing; a mean of those maxima is still above the bound
+        envelope = ndimage.convolve1d(envelope, np.full(2 * REACH + 1, 1 / (2 * REACH + 1)), mode="nearest")
     grid, deviation, error = _with_pins(
         solution, field.grid, np.nan_to_num(envelope, nan=np.inf, posinf=np.inf), field.error
     )
