@@ -18,7 +18,7 @@ from ucde.settings.geodesic import GeodesicSettings
 
 LOOSEST, TIGHTEST = 1e-4, 1e-13
 SHORTENINGS, SHORT = 5, 1e-2
-FORCING = 1e-3  # an inner solve's tolerance over a power of the last gradient; the next one will be far smaller
+FORCING = 1e-2  # an inner solve's tolerance over a power of the last gradient; the next one will be far smaller
 MOST_CANDIDATES = 300
 NUDGE = 0.1  # of a parameter, in deviations
 
@@ -75,7 +75,7 @@ class Descent:
 
     def run(self) -> KarcherMean:
         metric, goal, before = self.solver.metric, self.settings.tolerance, self.solver.metric.evaluations
-        tolerance = max(LOOSEST, self._tight) if self.settings.adaptive else self._tight
+        tolerance = max(LOOSEST * self._caution, self._tight) if self.settings.adaptive else self._tight
         current, rate, gradients = self._first(tolerance, not self.settings.adaptive), 1.0, list[float]()
         while len(gradients) < self.settings.max_iterations:
             gradients.append(current.gradient)
@@ -102,6 +102,11 @@ class Descent:
         """A logarithm is a path's slope at its very end, and up to a hundred times less accurate than the path."""
         return max(self.settings.tolerance / 100, TIGHTEST)
 
+    @property
+    def _caution(self) -> float:
+        """A learned metric turns within the width of a cluster, which a loose solve steps over."""
+        return 0.1 if len(self.data) else 1.0
+
     def _first(self, tolerance: float, checked: bool) -> _Iterate:
         """Straight lines will do as first guesses, since every path is put to the test before the descent ends."""
         point = self._first_point()
@@ -113,11 +118,17 @@ class Descent:
         return self._routed(point, tolerance, checked)
 
     def _first_point(self) -> Array:
-        """The point that is most central when each distance is taken with the metric at both its ends."""
+        """Next to the point that is most central when each distance is taken with the metric at both its ends.
+
+        On it, a symmetric set could hold the descent at a saddle.
+        """
         metric, points = self.solver.metric, self.points[:: len(self.points) // MOST_CANDIDATES + 1]
         matrices, offsets = metric(points), points[:, None] - points
         offsets -= self.periods * np.round(offsets / np.where(self.periods > 0, self.periods, 1))
-        return points[np.argmin((norms(matrices, offsets) * norms(matrices[:, None], offsets)).sum(axis=1))]
+        squares = (norms(matrices, offsets) * norms(matrices[:, None], offsets)).mean(axis=1)
+        best = squares.argmin()
+        aside = 1e-4 * np.sqrt(squares[best] / np.diag(matrices[best])) * np.cos(np.arange(metric.size))
+        return points[best] + aside
 
     def _at(self, point: Array, paths: list[FilterPosterior], tolerance: float, checked: bool) -> _Iterate:
         return _Iterate(point, self.solver.metric(point[None])[0], paths, tolerance, checked)
@@ -144,7 +155,7 @@ class Descent:
 
     def _step(self, current: _Iterate, rate: float, checked: bool) -> tuple[_Iterate, float]:
         """Along the geodesic of the pull. The next rate is Barzilai and Borwein's, the inverse of the curvature met."""
-        tolerance = self._tight if checked else max(FORCING * current.gradient**1.25, TIGHTEST)
+        tolerance = self._tight if checked else max(FORCING * self._caution * current.gradient**1.25, TIGHTEST)
         tolerance = min(tolerance, current.tolerance) if checked == current.checked else tolerance
         for _ in range(SHORTENINGS):
             try:
@@ -154,9 +165,7 @@ class Descent:
                 rate /= 3
                 continue
             # Near the end, the fall in the spread is below the solves' precision, and only the gradient shows progress.
-            is_lower = current.gradient > SHORT**2 and moved.spread < current.spread * (
-                1 - 1e-3 * rate * current.gradient**2
-            )
+            is_lower = rate * current.gradient**2 > 100 * self._tight and moved.spread < current.spread
             if is_lower or (moved.gradient < 0.9 * current.gradient and moved.spread < 1.01 * current.spread):
                 carried = shot.mean(np.ones(1), 1)[0] / rate  # the pull, transported along its own geodesic
                 change = carried - moved.pull

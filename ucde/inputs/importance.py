@@ -11,7 +11,7 @@ from ucde.inputs.modes import Mode
 from ucde.marginals import Array
 
 FREEDOM = 8.0  # of the Student-t components, whose tails must outlast the posterior's
-FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 1024, 256, 64, 6
+FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 768, 256, 64, 6
 WANTED_SIZE = 600  # effective
 HEAVIEST = 5.0  # the largest weight, times the effective size
 DRAWS_PER_WANTED = 40
@@ -57,7 +57,7 @@ def _log_intensity(points: Array, centre: Array, factor: Array, count: int) -> A
 def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, wanted: int = WANTED_SIZE) -> Mixture:
     mixture = Mixture(likelihood, rng, np.empty((0, len(modes[0].standard))))
     for mode, share in zip(modes, special.softmax([mode.log_mass for mode in modes])):
-        count = max(LOCAL_DRAWS, 2 ** round(np.log2(share * FIRST_DRAWS * wanted / WANTED_SIZE)))
+        count = LOCAL_DRAWS * max(1, round(share * FIRST_DRAWS * wanted / WANTED_SIZE / LOCAL_DRAWS))
         mixture.add(mode.standard, mode.factor(), count)
     while len(mixture.standard) < DRAWS_PER_WANTED * wanted:
         ensemble = mixture.ensemble

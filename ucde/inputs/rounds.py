@@ -41,6 +41,7 @@ class Round:
     inference: Inference | None
     excess: float  # of the numerical error over what would be negligible
     numerical_share: float  # of the variance, for the worst unknown
+    warnings: list[str]
     moved: Focus | None  # a better range, if this one was too small
 
     def next_plan(self) -> Plan | None:
@@ -78,7 +79,7 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
     posterior, own = last.posterior, last.posterior.family.report
     is_binding = last.excess > 1 or plan.tolerance == plan.tightest  # otherwise a missed tolerance is of no account
     posterior.report = Report(dict(own.metrics), own.curves, list(own.warnings) if is_binding else [])
-    posterior.report.warnings += _lost_members(posterior)
+    posterior.report.warnings += last.warnings
     if last.inference:
         last.inference.conclude()
     elif last.moved:
@@ -107,7 +108,7 @@ def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int
         count = min(family.most_members, {1: 512, 2: 1024}.get(len(problem.priors), 2048))
         posterior = InputPosterior(family, prior_ensemble(plan.focus, count, rng))
     points = probes(problem)
-    _lost_members(posterior)
+    warnings = _lost_members(posterior)
     mean, inputs, numerics = posterior.variances(points)
     # Where the spread all but vanishes, or an unknown has none, no accuracy could make the numerics negligible.
     floor = np.maximum(1e-5 * inputs.mean(axis=0), 1e-10 * (mean**2).mean(axis=0)) + 1e-300
@@ -117,11 +118,11 @@ def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int
         share = np.nan_to_num(numerics.mean(axis=0) / ((inputs + numerics).mean(axis=0) + floor), nan=1.0).max()
     if inference is None:
         moved = _towards_tails(posterior, plan.focus, points, inputs > 10 * numerics + floor)
-        return Round(plan, posterior, None, excess, float(share), moved)
+        return Round(plan, posterior, None, excess, float(share), warnings, moved)
     radii = np.linalg.norm(plan.focus.whitened(posterior.ensemble.standard[:, : len(problem.priors)]), axis=1)
     has_left = family.most_anchors is not None and posterior.ensemble.weights @ (radii > plan.focus.reach) > 0.01
     excess = max(excess, inference.error_to_noise / ERROR_TO_NOISE)
-    return Round(plan, posterior, inference, excess, float(share), focus_on(posterior) if has_left else None)
+    return Round(plan, posterior, inference, excess, float(share), warnings, focus_on(posterior) if has_left else None)
 
 
 def probes(problem: Problem) -> Array:
