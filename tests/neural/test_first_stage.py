@@ -29,6 +29,8 @@ ODES = {
     "layer": (["1e-3*u'' + u' = 0"], ["u(0) = 1", "u(1) = 0"], UNIT, lambda x: np.exp(-1000 * x)),
     "nonlinear_end": (["u'' = 2*u^3"], ["u(0) = 1", "u'(1) + u(1)^2 = 0"], UNIT, lambda x: 1 / (1 + x)),
     "nearer_of_two": (["u'' = 1.5*u^2"], ["u(0) = 4", "u(1) = 1"], UNIT, lambda x: 4 / (1 + x) ** 2),
+    "past_a_false_minimum": (["u''/400 = 2*u^3 - 2*u"], ["u(0) = 0", "u(1) = 1"], UNIT, lambda x: np.tanh(20 * x)),
+    "fourth_order": (["u'''' = u"], ["u(0) = 1", "u'(0) = 0", "u''(0) = -1", "u'''(0) = 0"], {"t": [0, 10]}, np.cos),
     "partial_load": (
         ["u'' = heaviside(x - 0.3)"],
         ["u(0) = 0", "u(1) = 0"],

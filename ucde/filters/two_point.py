@@ -12,6 +12,7 @@ from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
+from ucde.problems.poles import crosses_pole
 from ucde.settings.solve import SolveSettings
 
 FIRST_STEPS = (10, 24)  # for a loose tolerance and a tight one
@@ -73,6 +74,15 @@ class TwoPoint:
                 "the conditions do not determine a unique solution: there are many or none, or a change far below "
                 "any tolerance alters it entirely; change a condition or a parameter"
             )
+
+    def _crosses_pole(self, path: Path) -> bool:
+        problem = self.equations.problem
+
+        def terms_at(x: Array) -> Array:
+            return np.array([path(x, term.orders[0])[:, term.unknown] for term in problem.terms])
+
+        # A warm start lies near a solution that has been checked.
+        return self.start is None and crosses_pole(problem, self.parameters, path.mesh, terms_at)
 
     def _by_continuation(self, mesh: Array, tolerance: float) -> Attempt | None:
         """With the highest derivatives weighted heavily, the solution is the simplest curve. Follow it from there."""
@@ -181,6 +191,8 @@ class TwoPoint:
             mesh = spread_nodes(
                 mesh, np.minimum(lengths, np.ptp(self.ends) / self.fewest_steps), self.fixed, self.order + 1
             )
+        if self._crosses_pole(path):
+            return None
         self._latest = smoother.last
         return Attempt(path, None, {"sizes": smoother.sizes.tolist()}, tolerance, is_finest=tolerance <= TIGHTEST)
 

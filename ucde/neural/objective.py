@@ -30,10 +30,20 @@ class Rows:
 
     @classmethod
     def at(
-        cls, window: Window, relations: Relations, points: np.ndarray, sizes: np.ndarray, shares: np.ndarray
+        cls,
+        window: Window,
+        relations: Relations,
+        points: np.ndarray,
+        sizes: np.ndarray,
+        shares: np.ndarray,
+        inertia: float = 1.0,
     ) -> "Rows":
         """A residual of 1 is what errors as large as `sizes` would leave, so the user's units drop out."""
         stencil, device = window.stencil(points, relations.terms), window.weights.device
+        if inertia != 1:
+            orders = window.problem.orders[:, 0]
+            weights = [inertia if 0 < term.orders[0] == orders[term.unknown] else 1.0 for term in relations.terms]
+            stencil = stencil.scaled(window.weights.new_tensor(weights))
         current = stencil.terms(window.network, window.network.layers(window.weights))
         terms = current.cpu().numpy()
         residuals, slopes = relations.linearise(points, terms)
@@ -103,12 +113,15 @@ class Collocation:
     points: np.ndarray
     shares: np.ndarray
     sides: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
+    inertia: float = 1.0  # multiplies an ODE's highest derivatives: the larger, the simpler the solution
 
 
 def objective_for(window: Window, collocation: Collocation, sizes: np.ndarray) -> Objective:
     problem = window.problem
     equations = compiled(problem, problem.equations)
-    groups = [Rows.at(window, equations, collocation.points, sizes, collocation.shares / equations.count)]
+    groups = [
+        Rows.at(window, equations, collocation.points, sizes, collocation.shares / equations.count, collocation.inertia)
+    ]
     for condition, (points, shares) in zip(window.soft_conditions, collocation.sides):
         groups.append(Rows.at(window, compiled(problem, (condition,)), points, sizes, shares))
     return Objective(window.network, groups)

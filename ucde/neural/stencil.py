@@ -1,7 +1,7 @@
 """Terms of the solution at fixed points, as an affine function of the network's jets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -34,6 +34,11 @@ class Stencil:
     def jet_points(self) -> int:
         """How many vectors pass through the network in one evaluation."""
         return sum(tap.inputs[..., 0].numel() for tap in self.taps)
+
+    def scaled(self, factors: Tensor) -> "Stencil":
+        """With each term multiplied by its factor."""
+        taps = (replace(tap, weights=tap.weights * factors[tap.target, None]) for tap in self.taps)
+        return Stencil(self.offset * factors[:, None], tuple(taps))
 
     def linear_part(self, jet_at: Callable[[Tap], Tensor]) -> Tensor:
         """Terms (..., terms, points) less their offset, from jets (..., streams, points, outputs)."""

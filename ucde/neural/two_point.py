@@ -1,53 +1,49 @@
-"""Boundary-value ODEs: one network, whose units and points crowd where the solution turns quickly."""
+"""Boundary-value ODEs: one network, laid out afresh in each round by what the last round showed."""
 
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import numpy as np
+import torch
 
 from ucde.neural.context import Context, Training
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.estimate import Estimate
+from ucde.neural.layout import Layout
 from ucde.neural.objective import Collocation
 from ucde.neural.optimizers import Damping
-from ucde.neural.sampling import towards_ends
+from ucde.neural.relations import compiled
 from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
-from ucde.problems.breaks import jumps, pulses
+from ucde.problems.poles import crosses_pole
 
 FIRST_WIDTH, MAX_WIDTH = 40, 700
-BROAD_UNITS = 12  # span the whole domain, for the smooth part of the solution
-MAX_STEPS = 40
-PATIENCE = 6  # rounds that may pass without halving the error
 UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
-GRADE = 0.3  # how fast the local length may grow with the distance from a layer
-UNITS_PER_TURN = 5.0  # how many neighbours a unit's turn spans
+MAX_STEPS = 40
+RIGHT_CURVE = 0.05  # an error below which a round is worth building on
+PATIENCE = 6  # rounds that may pass without halving the error
 
 
 def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
-    problem, settings = whole.problem, context.settings
-    low, high = problem.domain[0]
-    breaks = np.union1d(jumps(problem, 0, low, high), pulses(problem, 0, low, high))
-    positions = np.union1d(np.linspace(low, high, 65), breaks)
-    probe = gauss(2).points(positions)[:, None]
+    problem, layout = whole.problem, Layout.of(whole.problem)
+    probe = gauss(2).points(layout.positions)[:, None]
     check_finite(whole, probe)
     start = replace(whole, scales=natural_scales(whole, probe))
-    sizes = np.maximum(rms(start.lift(probe, start.value_terms)), start.scales)
-    gaps = np.diff(np.r_[low, breaks, high])
-    lengths = _graded(
-        positions, np.where(np.isin(positions, breaks), np.interp(positions, np.r_[low, breaks], gaps), gaps.max())
-    )
+    sizes = first_sizes = np.maximum(rms(start.lift(probe, start.value_terms)), start.scales)
+    is_linear = all(compiled(problem, relations).is_linear for relations in (problem.equations, problem.conditions))
     best: tuple[Solution, Estimate] | None = None
-    target, stale, units_per_length = context.tolerance, 0, UNITS_PER_LENGTH
-    while True:
-        # Distance counted in local lengths: units and points are evenly spread in it.
-        distance = np.r_[0, np.cumsum(np.diff(positions) * 2 / (lengths[1:] + lengths[:-1]))]
-        wanted = FIRST_WIDTH * (1 + len(whole.ramps) / 2) + units_per_length * (distance[-1] - 1)
-        width = settings.network.width or int(min(wanted, MAX_WIDTH))
-        window = _with_units(context, start, width, positions, distance)
-        collocation = _collocation(context, window, positions, distance, breaks)
-        for _ in range(2):
+    target, stale = context.tolerance, 0
+    for number in count():
+        wanted = FIRST_WIDTH * (1 + len(whole.ramps) / 2) + UNITS_PER_LENGTH * 1.25**number * (layout.distance[-1] - 1)
+        window = layout.with_units(context, start, context.settings.network.width or int(min(wanted, MAX_WIDTH)))
+        collocation = layout.collocation(context, window)
+        if best and best[1].relative < RIGHT_CURVE and not is_linear:
+            window = _continuing(window, best[0].windows[0], collocation.points)
+        elif number % 3 and not is_linear:
+            window = yield from _from_simplest(context, window, collocation, sizes, ratio=2 ** (1 / number))
+        for _ in range(2):  # again if the unknowns turn out far smaller than assumed
             damping = Damping(1e-6, floor=(1e-4 * target) ** 2, output_only=True)
             window, history = yield from context.fit(window, collocation, sizes, damping, partial(_is_done, aim=target))
             assumed, (sizes, scales) = sizes, measured(window, probe)
@@ -56,76 +52,55 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
                 break
         solution = Solution((window,))
         estimate = context.estimate(solution)
+        if crosses_pole(problem, problem.parameter_values(), layout.positions, partial(_terms_at, window)):
+            estimate = replace(estimate, relative=np.inf)
         stale = 0 if best is None or estimate.relative < best[1].relative / 2 else stale + 1
         if best is None or estimate.relative < best[1].relative:
             best = solution, estimate
         if estimate.relative <= context.tolerance or context.effort.left <= 0 or stale >= PATIENCE:
-            return best
+            break
         if history[-1] <= target:
             target = max(history[-1] * max(0.3 * context.tolerance / estimate.relative, 1e-3), 1e-13)
-        nodes, needed = _local_lengths(solution, estimate)
-        positions, lengths = nodes, _graded(nodes, np.minimum(needed, 2 * np.interp(nodes, positions, lengths)))
-        units_per_length *= 1.25
-        if estimate.relative < 0.3:
+        layout = layout.following(solution, estimate)
+        if estimate.relative < RIGHT_CURVE:
             start = replace(start, scales=scales)
+        else:
+            sizes = first_sizes
+    assert best is not None
+    return best
+
+
+def _terms_at(window: Window, x: np.ndarray) -> np.ndarray:
+    return window.evaluate(x[:, None], window.problem.terms)
+
+
+def _from_simplest(
+    context: Context, window: Window, collocation: Collocation, sizes: np.ndarray, ratio: float
+) -> Training[Window]:
+    """With the highest derivatives weighted heavily, the solution is the simplest curve. Follow it from there."""
+    relations, points = compiled(window.problem, window.problem.equations), collocation.points
+    slopes = relations.linearise(points, window.evaluate(points, relations.terms))[1]
+    shares = (
+        np.abs(slopes).mean(axis=1)
+        * relations.term_sizes(np.where(sizes > 0, sizes, 1), window.length)[relations.columns]
+    )
+    orders = np.array([term.orders[0] for term in relations.terms])[relations.columns]
+    inertia = 100 * float(np.clip(np.nan_to_num(shares.max() / shares[orders == orders.max()].max()), 1, 1e8))
+    while (inertia := inertia / ratio) > 1 and context.effort.left > 0:
+        damping, eased = Damping(1e-8, floor=1e-14, output_only=True), replace(collocation, inertia=inertia)
+        window, _ = yield from context.fit(window, eased, sizes, damping, lambda h: len(h) > 6 or h[-1] < h[0] / 300)
+    return window
+
+
+def _continuing(window: Window, earlier: Window, points: np.ndarray) -> Window:
+    """The window with the output weights that come nearest to an earlier round's network."""
+    stencil, trained = window.stencil(points, window.value_terms), window.network.counts[-1]
+    units = window.weights.new_tensor(np.where(window.scales > 0, window.scales, 1))[:, None]
+    wanted = (window.weights.new_tensor(earlier.evaluate(points, window.value_terms)) - stencil.offset) / units
+    design = (stencil.jacobian(window.network, window.weights)[..., -trained:] / units[..., None]).flatten(0, 1)
+    output = torch.linalg.pinv(design, rtol=1e-8) @ wanted.flatten()
+    return replace(window, weights=torch.cat([window.weights[:-trained], output]))
 
 
 def _is_done(history: list[float], aim: float) -> bool:
     return not history[-1] > aim or len(history) > MAX_STEPS or (len(history) > 9 and history[-1] > 0.9 * history[-4])
-
-
-def _local_lengths(solution: Solution, estimate: Estimate) -> tuple[np.ndarray, np.ndarray]:
-    """Over what distance the solution turns, place by place. Its error shows the layers that it has missed."""
-    low, high = solution.problem.domain[0]
-    (nodes,) = estimate.grid
-    inner = (low < nodes) & (nodes < high)
-    nodes = nodes[inner]
-    curves = np.nan_to_num(solution.values(nodes[:, None]).T + estimate.error[:, inner], posinf=0, neginf=0)
-    curves /= np.maximum(np.ptp(curves, axis=1, keepdims=True), 1e-300)
-    slopes = np.gradient(curves, nodes, axis=1)
-    bends = np.abs(np.gradient(slopes, nodes, axis=1))
-    # A kink is sharp although the curve hardly moves: there the slope changes by much of itself.
-    rates = np.maximum(np.sqrt(bends), bends / np.maximum(np.abs(slopes).max(axis=1, keepdims=True), 1e-300) / 2).max(
-        axis=0
-    )
-    positions = np.r_[low, nodes, high]
-    return positions, 1 / np.maximum(np.interp(positions, nodes, rates), 1 / (high - low))
-
-
-def _graded(positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The largest lengths below these that grow by at most `GRADE` per unit of distance."""
-    slope = GRADE * (positions - positions[0])
-    rising = np.minimum.accumulate(lengths - slope) + slope
-    return np.minimum.accumulate((rising + slope)[::-1])[::-1] - slope
-
-
-def _collocation(
-    context: Context, window: Window, positions: np.ndarray, distance: np.ndarray, breaks: np.ndarray
-) -> Collocation:
-    scheme = gauss(3)
-    cells = (context.settings.collocation.points or 2.0 * window.network.sizes[1]) // len(scheme.nodes)
-    even = np.linspace(0, 1, int(cells) + 1)
-    edges = np.union1d(np.interp(distance[-1] * (even + towards_ends(even)) / 2, distance, positions), breaks)
-    shares = (np.diff(edges)[:, None] * scheme.weights).ravel()
-    points = scheme.points(edges)[:, None]
-    side = points[:1], np.full(1, context.settings.transform.weight)
-    return Collocation(points, shares / shares.sum(), (side,) * len(window.soft_conditions))
-
-
-def _with_units(context: Context, window: Window, width: int, positions: np.ndarray, distance: np.ndarray) -> Window:
-    """Each local unit's turn spans a fixed number of its neighbours."""
-    rng, inputs = context.rng, 2 * (positions - window.origin[0]) / window.length[0] - 1
-    broad = min(BROAD_UNITS, width // 2)
-    local = width - broad
-    places, reach = distance[-1] * (np.arange(local) + rng.random(local)) / local, distance[-1] / local
-    ahead, behind = np.minimum(places + reach, distance[-1]), np.maximum(places - reach, 0)
-    spacing = (
-        np.abs(np.interp(ahead, distance, inputs) - np.interp(behind, distance, inputs)) * reach / (ahead - behind)
-    )
-    centres = np.r_[np.interp(places, distance, inputs), np.linspace(-1.2, 1.2, broad)]
-    slopes = (
-        np.r_[1 / (UNITS_PER_TURN * spacing), np.ones(broad)]
-        * rng.choice([-1, 1], width)
-        * rng.uniform(0.6, 1.4, width)
-    )
-    return context.with_network(window, [width], centres[:, None], slopes[:, None])
