@@ -81,6 +81,20 @@ def test_a_product_that_alone_is_determined_gives_a_curved_ridge(decay, measured
     assert "only a combination of k, c" in posterior.report.warnings[0]
 
 
+def test_a_skewed_posterior_is_sampled_only_until_it_is_well_known(decay, measured):
+    problem = {**decay(4, a=5, c={"mean": 120, "std": 20}), "equations": ["u' = k*u*(1 - u/c)"]}
+    t = np.linspace(0.25, 4, 16)
+    observed = 100 / (1 + 19 * np.exp(-0.9 * t)) + np.random.default_rng(0).normal(0, 4, 16)
+    posterior = ucde.solve(measured(problem, 4, t=t, u=observed))
+
+    def log_joint(k, c):
+        signal = c / (1 + (c / 5 - 1) * np.exp(-k * t))
+        return log_normal(observed, signal, 4) + log_normal(k, 1, 0.2) + log_normal(c, 120, 20)
+
+    assert_matches(posterior, *on_grid([np.linspace(0.6, 1.3, 150), np.linspace(40, 220, 150)], log_joint)[:2])
+    assert posterior.report.metrics["inference/effective_draws"] < 2000
+
+
 def test_both_signs_of_a_frequency_are_found_among_its_false_peaks(decay, measured, normals):
     problem = decay(6, k={"mean": 0, "std": 3}, a=1)
     problem |= {"equations": ["u'' = -k^2*u"], "conditions": ["u(0) = a", "u'(0) = 0"]}

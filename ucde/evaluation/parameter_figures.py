@@ -56,7 +56,7 @@ def corner_plot(posterior: InputPosterior) -> Figure:
 
 
 def _marginal(axes: Axes, values: Array, weights: Array, limits: Array, prior: Prior) -> None:
-    edges = np.linspace(*limits, BINS + 1)
+    edges = np.linspace(limits[0], limits[1], BINS + 1)
     middles, shares = (
         (edges[1:] + edges[:-1]) / 2,
         gaussian_filter1d(np.histogram(values, edges, weights=weights)[0], 1),

@@ -8,6 +8,7 @@ from ucde.geometry.metric import Metric
 from ucde.marginals import Array
 from ucde.problems.fields import read_prior
 from ucde.problems.manifold import Chart, Learned, coordinate_symbols
+from ucde.problems.priors import Prior
 from ucde.problems.symbols import parameter_symbol
 
 THINNEST = 0.1  # of a cluster's width against its length
@@ -22,7 +23,7 @@ def metric_of(chart: Chart) -> Metric:
     """
     if not isinstance(chart.metric, Learned):
         return Metric(chart.coordinates, [(sympy.S.One, chart.metric)], chart.parameters, chart.priors)
-    parts, parameters, priors = [], {}, {}
+    parts, parameters, priors = [], {}, dict[str, Prior]()
     for centre, precision in clusters(chart.points, chart.metric.components):
         offsets = sympy.Matrix(coordinate_symbols(len(centre))) - sympy.Matrix(centre)
         whitened = sympy.Matrix(np.linalg.cholesky(precision / (2 * POWER)).T) * offsets

@@ -95,7 +95,7 @@ class GeodesicSolver:
             with dotprodsimp(False):  # SymPy would spend minutes simplifying a learned metric's determinant
                 self._solvers[problem, checked] = Solver(problem, settings)
         solver = self._solvers[problem, checked]
-        start = guess and FilterPosterior(problem, parameters, solver.settings, guess, {}, None)
+        start = FilterPosterior(problem, parameters, solver.settings, guess, {}, None) if guess else None
         with np.errstate(all="ignore"):
             solved = solver(parameters, tolerance=tolerance, start=start)
         self.metric.evaluations += int(solved.report.metrics["solve/evaluations"])

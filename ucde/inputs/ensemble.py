@@ -132,4 +132,4 @@ class Tabulated(Marginals):
         """Twice the pinball loss, averaged over the levels."""
         levels = (np.arange(200) + 0.5) / 200
         gaps = (self.quantile(level) - values for level in levels)
-        return 2 * sum(((gap > 0) - level) * gap for level, gap in zip(levels, gaps)) / len(levels)
+        return 2 * np.mean([((gap > 0) - level) * gap for level, gap in zip(levels, gaps)], axis=0)

@@ -13,7 +13,7 @@ from ucde.marginals import Array
 FREEDOM = 8.0  # of the Student-t components, whose tails must outlast the posterior's
 FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 768, 256, 64, 6
 WANTED_SIZE = 600  # effective
-HEAVIEST = 5.0  # the largest weight, times the effective size
+HEAVIEST = 5.0  # the largest weight, times that size
 DRAWS_PER_WANTED = 40
 RADIUS = 0.3  # of a local component along a ridge, in deviations of the prior
 
@@ -62,11 +62,11 @@ def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, 
     while len(mixture.standard) < DRAWS_PER_WANTED * wanted:
         ensemble = mixture.ensemble
         size = ensemble.effective_size
-        if size >= wanted and ensemble.weights.max() * size <= HEAVIEST:
+        if size >= wanted and ensemble.weights.max() * wanted <= HEAVIEST:
             break
         if size > 5 * len(ensemble.mean):
             mixture.add(ensemble.mean, np.linalg.cholesky(ensemble.covariance), BROAD_DRAWS)
-            if mixture.ensemble.effective_size > size + BROAD_DRAWS / 3:
+            if size < wanted and mixture.ensemble.effective_size > size + BROAD_DRAWS / 3:
                 continue
         for _ in range(LOCAL_COMPONENTS):
             _cover_heaviest(mixture, modes[0].steps)

@@ -95,7 +95,8 @@ def infer(
     likelihood.numerics.clip(max=(0.03 * measurements.values.std()) ** 2, out=likelihood.numerics)
     modes: list[Mode] = []
     for effort in EFFORTS:
-        found = heaviest(modes + search(likelihood, focus, effort, rng))
+        peaks = search(likelihood, focus, effort, rng)
+        found = heaviest(modes + peaks)
         if not found:
             continue
         likelihood, modes = Likelihood.near(family, measurements, found[0].standard), []
@@ -103,7 +104,8 @@ def infer(
             if polished := climb(likelihood, mode.standard, modes):
                 modes.append(polished)
         modes = heaviest(modes)
-        if modes and not _misfits(likelihood, modes[0]) and not _explains_little(likelihood, modes[0]):
+        is_one_hill = effort > 1 and len(peaks) == 1
+        if modes and (is_one_hill or not (_misfits(likelihood, modes[0]) or _explains_little(likelihood, modes[0]))):
             break
     if not modes:
         raise SolveError(

@@ -77,7 +77,7 @@ def climb(likelihood: Likelihood, start: Array, known: list[Mode], iterations: i
 
 
 def search(likelihood: Likelihood, focus: Focus, effort: int, rng: np.random.Generator) -> list[Mode]:
-    """Peaks that matter, the heaviest first. The work grows in proportion to `effort`."""
+    """Distinct peaks. The work grows in proportion to `effort`."""
     size = likelihood.size
     scores = special.ndtri(even_points(128 * effort, size, rng))
     # Some stay near the centre, since nearly all of a vague prior may be absurd.
@@ -90,10 +90,11 @@ def search(likelihood: Likelihood, focus: Focus, effort: int, rng: np.random.Gen
     for start in _by_growing_horizon(likelihood, candidates, effort):
         if mode := climb(likelihood, start, modes):
             modes.append(mode)
-    return heaviest(modes)
+    return modes
 
 
 def heaviest(modes: list[Mode]) -> list[Mode]:
+    """Those that matter, the heaviest first."""
     ordered = sorted(modes, key=lambda mode: -mode.log_mass)
     return [mode for mode in ordered if mode.log_mass > ordered[0].log_mass - NEGLIGIBLE][:MOST_MODES]
 

@@ -59,7 +59,7 @@ class InputPosterior(Posterior):
         whitened = offsets @ np.linalg.pinv(np.linalg.cholesky(self.ensemble.covariance[:size, :size])).T
         # Each anchor goes where members are worst served. Tails count for less, but that is where errors are largest.
         importance = np.exp(-(whitened**2).sum(axis=1) / (2 * (4 + size)))
-        anchors, distances = [], np.empty((0, len(members)))
+        anchors, distances = list[np.intp](), np.empty((0, len(members)))
         for _ in range(count):
             anchors.append(np.argmax(importance * (distances.min(axis=0) if anchors else 1)))
             distances = np.vstack([distances, np.linalg.norm(whitened - whitened[anchors[-1]], axis=1)])

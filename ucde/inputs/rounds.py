@@ -8,7 +8,8 @@ import numpy as np
 
 from ucde.errors import InputError, SolveError
 from ucde.inputs.ensemble import even_points, moments, prior_ensemble
-from ucde.inputs.family import Family, named
+from ucde.inputs.family import Bundle, Family, named
+from ucde.inputs.importance import WANTED_SIZE
 from ucde.inputs.inference import Inference, infer
 from ucde.inputs.measurements import Measurements
 from ucde.inputs.posterior import MOST_LOST, InputPosterior
@@ -98,10 +99,11 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
 
 def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int) -> Round:
     family, rng = build(plan.focus, plan.tolerance), np.random.default_rng([seed, 3])
-    problem, inference = family.problem, None
+    problem, inference, is_bundle = family.problem, None, isinstance(family, Bundle)
     if measurements:
-        inference = infer(family, measurements, plan.focus, rng)
-        if family.most_anchors is None:  # only a bundle may fit better once it is trained elsewhere
+        # A network's draws cost next to nothing.
+        inference = infer(family, measurements, plan.focus, rng, WANTED_SIZE * (4 if is_bundle else 1))
+        if not is_bundle:  # only a bundle may fit better once it is trained elsewhere
             inference.require_fit()
         posterior = inference.posterior
     else:
@@ -120,7 +122,7 @@ def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int
         moved = _towards_tails(posterior, plan.focus, points, inputs > 10 * numerics + floor)
         return Round(plan, posterior, None, excess, float(share), warnings, moved)
     radii = np.linalg.norm(plan.focus.whitened(posterior.ensemble.standard[:, : len(problem.priors)]), axis=1)
-    has_left = family.most_anchors is not None and posterior.ensemble.weights @ (radii > plan.focus.reach) > 0.01
+    has_left = is_bundle and posterior.ensemble.weights @ (radii > plan.focus.reach) > 0.01
     excess = max(excess, inference.error_to_noise / ERROR_TO_NOISE)
     return Round(plan, posterior, inference, excess, float(share), warnings, focus_on(posterior) if has_left else None)
 
