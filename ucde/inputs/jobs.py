@@ -19,6 +19,7 @@ from ucde.settings.solve import SolveSettings
 from ucde.settings.train import TrainSettings
 
 TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
+ROUGH_BUDGET = 10.0  # of a bundle that only has to show where the posterior is
 MOST_BUNDLED = 12  # uncertain parameters
 
 
@@ -46,7 +47,10 @@ def train_uncertain(
         raise InputError(f"a network takes at most {MOST_BUNDLED} uncertain parameters; use `ucde solve`, or fix some")
 
     def build(focus: Focus, tolerance: float) -> Bundle:
-        return Bundle(train(settings.model_copy(update={"tolerance": tolerance, "method": Residual()}), focus))
+        is_rough = measurements is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
+        budget = settings.budget or (ROUGH_BUDGET if is_rough and not settings.tolerance else None)
+        changes = {"tolerance": tolerance, "budget": budget, "method": Residual()}
+        return Bundle(train(settings.model_copy(update=changes), focus))
 
     focus, tolerance = Focus.of_priors(problem), _first_tolerance(problem)
     if measurements and problem.is_ode:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ucde.problems.problem import Problem
 from ucde.report import Report
 
 MAX_PARAMETERS = 50
-ROUNDS = 4
+ROUNDS, MOVING_ROUNDS, SHRINKINGS = 4, 8, 2
 ERROR_TO_NOISE, ERROR_TO_SPREAD = 0.2, 0.3  # at which the numerics add 2% and 4% to a deviation
 RIM, RIM_SHARE = 0.85, 0.06  # of the focus's reach, and the part of a variance that may come from beyond it
 CHEAP_STEPS, FINE = 30, 1e-4  # a bundle that took fewer steps is made finer, for queries at given values
@@ -66,7 +66,7 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
     if len(plan.focus.centre) > MAX_PARAMETERS:
         raise InputError(f"parameters: the limit is {MAX_PARAMETERS} uncertain ones; fix those that matter least")
     began, rounds = time.perf_counter(), [_play(build, plan, measurements, seed)]
-    while len(rounds) < ROUNDS and (following := rounds[-1].next_plan()):
+    while len(rounds) < (MOVING_ROUNDS if measurements else ROUNDS) and (following := rounds[-1].next_plan()):
         try:
             played = _play(build, following, measurements, seed)
         except SolveError:
@@ -97,8 +97,20 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
     return posterior, last.plan
 
 
+def _built(build: Build, plan: Plan, shrinkings: int) -> tuple[Family, Plan]:
+    """A vague prior may hold values that no network can fit. Measurements lead on from any part of it that one can."""
+    try:
+        return build(plan.focus, plan.tolerance), plan
+    except SolveError as error:
+        if not shrinkings:
+            raise SolveError(
+                f"{error}; with uncertain parameters, also narrow the priors or make a positive one log-normal"
+            ) from None
+    return _built(build, replace(plan, focus=Focus(plan.focus.centre, plan.focus.factor / 4)), shrinkings - 1)
+
+
 def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int) -> Round:
-    family, rng = build(plan.focus, plan.tolerance), np.random.default_rng([seed, 3])
+    (family, plan), rng = _built(build, plan, SHRINKINGS if measurements else 0), np.random.default_rng([seed, 3])
     problem, inference, is_bundle = family.problem, None, isinstance(family, Bundle)
     if measurements:
         # A network's draws cost next to nothing.
