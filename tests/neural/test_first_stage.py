@@ -91,6 +91,22 @@ def test_units_change_the_answer_by_their_factor(problem, trained, time, first, 
     assert scaled_error == pytest.approx(plain_error, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("force", "loss"),
+    [("2*(heaviside(u - 3.3) - heaviside(u - 3.32))", 0.08), ("20*exp(-((u - 3.3)/0.002)^2)", 0.08 * np.sqrt(np.pi))],
+)
+def test_a_thin_barrier_slows_a_particle(problem, trained, force, loss):
+    first = trained(problem([f"u'' = -{force}"], ["u(0) = 0", "u'(0) = 1"], {"t": [0, 10]}))
+    before, after = first.solution.values(np.array([[9.0], [10.0]]))[:, 0]
+    assert after - before == pytest.approx(np.sqrt(1 - loss), rel=1e-5)
+
+
+def test_a_rectifier_charges(problem, trained):
+    equation = "1e-4*u' = 1e-12*(exp((5*sin(100*pi*t) - u)/0.026) - 1) - u/1000"
+    first = trained(problem([equation], ["u(0) = 0"], {"t": [0, 0.04]}))
+    assert first.solution.values(np.array([[0.006], [0.021]]))[:, 0] == pytest.approx([4.38, 3.77], abs=0.005)
+
+
 def test_a_guess_selects_the_solution(problem, trained):
     bratu = (["u'' + exp(u) = 0"], ["u(0) = 0", "u(1) = 0"], UNIT)
     heights = [

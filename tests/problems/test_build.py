@@ -25,7 +25,9 @@ def test_what_is_printed_back_can_be_read_again(name):
         assert 0 in ((old.residual - new.residual).expand(), (old.residual + new.residual).expand())
 
 
-@pytest.mark.parametrize("data", [TEXT.encode("utf-8-sig"), TEXT.encode("utf-16"), TEXT.replace("\n", "\r\n").encode()])
+@pytest.mark.parametrize(
+    "data", [TEXT.encode("utf-8-sig"), TEXT.encode("utf-16"), TEXT.replace("\n", "\t# note\r\n\t\r\n").encode()]
+)
 def test_a_file_is_read_however_it_was_saved(tmp_path, data):
     (tmp_path / "mine.yaml").write_bytes(data)
     source = read_problem_file(tmp_path / "mine.yaml")
@@ -68,6 +70,7 @@ def test_a_bad_file_is_refused(tmp_path, text, cause):
         ({**DECAY, "conditons": []}, "did you mean 'conditions'"),
         ({**DECAY, "domain": {"t": [2, 0]}}, "low below high"),
         ({**DECAY, "domain": [0, 2]}, "expected a mapping"),
+        ({**DECAY, "parameters": {"k": 2, "5": None}}, "decimal point"),
         ({**DECAY, "parameters": {"u": 1}}, "declared twice"),
         ({**DECAY, "parameters": {"a": "b", "b": "a"}}, "defined by each other"),
         ({**DECAY, "parameters": {"a": [1]}}, "expected a number"),
@@ -132,3 +135,21 @@ def test_exact_may_hold_integrals_and_sums():
     source = {**DECAY, "exact": "integral(exp(z), z, 0, t) + sum(t^n, n, 0, 3)"}
     t = np.array([0.5, 2])
     assert exact_solution(source, build_problem(source))[0](t[:, None]) == pytest.approx(np.exp(t) + t + t**2 + t**3)
+
+
+def test_both_roots_of_a_quadratic_trigger_are_found():
+    assert jumps(forced("heaviside(1e-12 - (t - 0.33333)^2)"), 0, 0, 2) == pytest.approx([0.333329, 0.333331], abs=1e-9)
+
+
+def test_a_source_that_is_narrow_in_two_variables_is_bracketed():
+    equation, conditions = (
+        "u_t = u_xx + exp(-((x - 0.437)^2 + (t - 0.31)^2)/0.002^2)",
+        ["u(t=0) = 0", "u(x=0) = u(x=1)"],
+    )
+    problem = build_problem({**HEAT, "equations": equation, "conditions": conditions})
+    assert [np.median(pulses(problem, axis, 0, 1)) for axis in (0, 1)] == pytest.approx([0.31, 0.437])
+
+
+def test_a_dash_that_may_be_a_minus_is_refused():
+    with pytest.raises(InputError, match="dash"):
+        build_problem({**DECAY, "equations": "-u' = -u"})

@@ -38,6 +38,8 @@ def value(text, t=0.7):
         ("abs(-t) + heaviside(t - 1) + sign(-t)", -0.3),
         ("mod(t, 0.25)", 0.2),
         ("erf(t)*log10(t)", math.erf(0.7) * math.log10(0.7)),
+        ("10⁻³*t", 7e-4),
+        ("heaviside(t - 1)*sqrt(t - 1) + heaviside(0.2 - t)*log(1.2 - 2*t) + heaviside(t)*exp(t)", math.exp(0.7)),
         ("−2·π×t²", -2 * math.pi * 0.49),
         ("(t*sin(t))''", 2 * math.cos(0.7) - 0.7 * math.sin(0.7)),
     ],
@@ -94,6 +96,7 @@ def test_a_bracket_is_differentiated_through_the_unknowns():
         ("u' + u", "no `=`"),
         ("u' = u = 1", "too many"),
         ("u' = u(t - 1)", "fixed t"),
+        ("u' = (t/1e9)^40", "too small"),
         ("u' = 1/0", "finite"),
         ("u' = sqrt(-1)*u", "finite"),
         ("u' = 9^9^9^9", "too large"),
@@ -110,6 +113,10 @@ def test_a_bracket_is_differentiated_through_the_unknowns():
 def test_a_refusal_names_the_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         parse_relation(text, LINE, "equation 1")
+
+
+def test_an_exponent_in_years_neither_overflows_nor_underflows():
+    assert value("1/(1 + exp(0.36*(t - 2020)))", 2021) == pytest.approx(1 / (1 + math.exp(0.36)))
 
 
 def test_arithmetic_faults_become_nan():

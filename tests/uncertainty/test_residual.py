@@ -41,6 +41,16 @@ def test_far_outside_the_band_is_never_falsely_narrow():
     assert np.isinf(belief.std[-1]).all()
 
 
+def test_the_band_leaves_room_for_a_neurons_next_spike():
+    def slope(v, w):
+        return [10 * (v - v**3 / 3 - w + 0.5), 0.8 * (v + 0.7 - 0.8 * w)]
+
+    equations = ["u' = 10*(u - u^3/3 - v + 0.5)", "v' = 0.8*(u + 0.7 - 0.8*v)"]
+    t = np.linspace(8, 12, 400)
+    belief = ucde.train({**FITZHUGH, "equations": equations}).marginals(t[:, None])
+    assert coverage(belief, integrated(slope, [-1, 1], t)) >= 0.95
+
+
 def test_past_a_blow_up_the_band_is_unbounded():
     problem = {"unknowns": "u", "domain": {"t": [0, 0.5]}, "equations": "u' = u^2", "conditions": "u(0) = 1"}
     t = np.array([[0.7], [0.9], [0.99], [0.9999]])

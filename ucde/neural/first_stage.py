@@ -78,6 +78,8 @@ def train_first_stage(
             cause = "the budget ran out; raise `budget`, or shorten the domain if the equations are chaotic or unstable"
         elif marches:
             cause = "the equations amplify the smallest errors, as chaotic or unstable ones do; shorten the domain"
+        elif not problem.is_ode and estimate.relative > 1e6:
+            cause = "errors grow without bound, as in an ill-posed problem; check the signs, and each condition's side"
         else:
             cause = "the problem may be too stiff for a network, or have no solution; raise `budget` or give a `guess`"
         raise SolveError(f"training did not converge (estimated relative error {estimate.relative:.1g}): {cause}")

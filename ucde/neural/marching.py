@@ -18,6 +18,7 @@ MIN_TARGET = 1e-12
 ROUNDING_ZONE = 1e-7  # below it, a residual that a shorter window does not lower is put down to rounding
 NEGLIGIBLE = 1e-6  # of an unknown's size so far: smaller values need no relative accuracy
 MAX_PASSES = 5
+CRAWL = 400  # windows over which a hopeless pace is judged
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
         stop = stops[stops > position][0] if end > position else stops[stops < position][-1]
         known = starts.pop(position, None)
         is_last_resort = context.effort.left <= 0
-        if is_last_resort and (earlier or abs(end - position) > 30 * abs(length)):
+        pace = abs(position - windows[-CRAWL].origin[0]) / CRAWL if len(windows) >= CRAWL else np.inf
+        if abs(end - position) > 1e6 * pace or (is_last_resort and (earlier or abs(end - position) > 30 * abs(length))):
             raise SolveError(_out_of_budget(whole, position, len(windows)))
         pieces = 1 if known or is_last_resort else np.ceil((stop - position) / length / 1.2)
         reached = stop if pieces <= 1 else position + (stop - position) / pieces
@@ -112,8 +114,9 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
 
 def _out_of_budget(whole: Window, position: float, windows: int) -> str:
     return (
-        f"the budget ran out at {whole.problem.variables[0]}={position:.6g}, after {windows} windows: the problem "
-        "is too stiff or oscillates too often for a network; use `ucde solve`, or raise `budget` or `tolerance`"
+        f"the budget will not reach past {whole.problem.variables[0]}={position:.6g}, after {windows} windows: the "
+        "problem is too stiff, singular or oscillatory for a network; use `ucde solve` or raise `budget`, and give a "
+        "`guess` if the equations leave a slope open"
     )
 
 

@@ -52,15 +52,22 @@ def _moves(
     count = len(scales)
     per_unit = relations.term_sizes(np.ones(count), window.length)[relations.columns]
     owners = relations.unknowns[relations.columns]
-    stiffness = np.zeros((relations.count, count))
-    np.add.at(stiffness, (relations.rows, owners), np.median(np.abs(slopes), axis=1) * per_unit)
+    pairs, pair_of = np.unique(relations.rows * count + owners, return_inverse=True)
+    stiffness = np.zeros((len(pairs), len(points)))
+    np.add.at(stiffness, pair_of, np.abs(slopes) * per_unit[:, None])
     orders = np.array([sum(term.orders) for term in relations.terms])[relations.columns]
     highest = np.zeros(count, dtype=int)
     np.maximum.at(highest, owners, orders)
-    rows, unknowns = relations.rows[orders == highest[owners]], owners[orders == highest[owners]]
-    drive = rms(residuals)[rows]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        needed = np.where(stiffness[rows, unknowns] > 0, drive / stiffness[rows, unknowns], np.where(drive > 0, 1.0, 0))
+    # An unknown with no condition of its own is there to let the others meet theirs.
+    problem = window.problem
+    conditioned = [term.unknown for condition in problem.conditions for term in condition.terms]
+    leads = (orders == highest[owners]) | (~np.isin(owners, conditioned) & (problem.start is None))
+    rows, unknowns = relations.rows[leads], owners[leads]
+    # Point by point, as Newton's method would: an exponential's residual is vast just where its slope is.
+    local = stiffness[pair_of[leads]]
+    local = np.maximum(local, np.median(local, axis=1, keepdims=True))
+    with np.errstate(all="ignore"):
+        needed = rms(np.where(local > 0, residuals[rows] / local, residuals[rows] != 0))
     moves = np.full(count, np.inf)
     np.minimum.at(moves, unknowns, np.where(needed > 0, needed, np.inf))
     return np.where(np.isfinite(moves), moves, 0)

@@ -12,6 +12,7 @@ from ucde.neural.focus import Focus
 from ucde.neural.network import Network
 from ucde.neural.window import Window
 from ucde.posterior import State
+from ucde.problems.breaks import crossings
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 
@@ -55,6 +56,15 @@ class Solution:
     def values(self, points: np.ndarray) -> np.ndarray:
         """As (points, unknowns)."""
         return self.evaluate(points, self.windows[0].value_terms).T
+
+    def crossings(self, edges: np.ndarray, uncertain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where an ODE's solution meets steps and pulses that depend on the unknowns."""
+
+        def curve(x: np.ndarray) -> np.ndarray:
+            return self.evaluate(np.column_stack([x, np.tile(uncertain, (len(x), 1))]), self.problem.terms)
+
+        grid = np.interp(np.arange(0, len(edges) - 0.9, 0.25), np.arange(len(edges)), edges)
+        return crossings(self.problem, curve, grid, self.problem.parameter_values(uncertain))
 
     def state(self) -> State:
         first, index_of = self.windows[0], {window: index for index, window in enumerate(self.windows)}

@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 import torch
 
+from ucde.errors import SolveError
 from ucde.neural.context import Context, Training
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.estimate import Estimate
@@ -51,7 +52,17 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
             if np.all(sizes > 0.3 * assumed):
                 break
         solution = Solution((window,))
-        estimate = context.estimate(solution)
+        try:
+            estimate = context.estimate(solution)
+        except SolveError:
+            if is_linear or history[-1] < 1e-5:
+                raise
+            # Singular at a curve that solves nothing, which says nothing about the problem.
+            if (stale := stale + 1) < PATIENCE:
+                continue
+            if best is None:
+                raise SolveError("training did not converge to any solution; give a `guess` for each unknown") from None
+            break
         if crosses_pole(problem, problem.parameter_values(), layout.positions, partial(_terms_at, window)):
             estimate = replace(estimate, relative=np.inf)
         stale = 0 if best is None or estimate.relative < best[1].relative / 2 else stale + 1

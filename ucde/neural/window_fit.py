@@ -9,6 +9,7 @@ from ucde.neural.objective import Collocation, Objective, objective_for
 from ucde.neural.optimizers import Damping
 from ucde.neural.sampling import box_points, unit_points
 from ucde.neural.scaling import measured, natural_scales, rescaled, rms, strictest_sizes
+from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 
 
@@ -92,6 +93,8 @@ class WindowFitter:
             sizes, scales = measured(window, fresh.points)
             window = rescaled(window, scales)
             demanded = np.maximum(strictest_sizes(window, fresh.points, sizes), floors)
+            if not window.problem.priors:
+                fresh = _with_crossings(window, fresh)
             check = objective_for(window, fresh, demanded)
             if check.initial <= 1.5 * target:
                 return Fit(window, sizes, check.initial, True, steps / self.max_steps)
@@ -99,6 +102,15 @@ class WindowFitter:
                 break
             training, fresh = fresh, self._collocation(window, len(fresh.points) * 3 // 2)
         return Fit(window, sizes, check.initial, self.accepts_miss(window, check, context.effort.spent - spent))
+
+
+def _with_crossings(window: Window, collocation: Collocation) -> Collocation:
+    """With points inside any narrow feature that the window's own curve runs through."""
+    edges = np.sort(window.origin + window.length * np.linspace(0, 1, 17))
+    found = np.union1d(*Solution((window,)).crossings(edges, np.empty(0)))
+    between = (found[1:] + found[:-1])[:, None] / 2
+    shares = np.r_[collocation.shares, np.full(len(between), collocation.shares[0])]
+    return replace(collocation, points=np.vstack([collocation.points, between]), shares=shares)
 
 
 class DeepFitter(WindowFitter):

@@ -102,6 +102,10 @@ def _read_extent(source: Mapping[str, Any], domain: Box, scope: Scope) -> Box:
 
 
 def _read_relations(entry: Any, noun: str, scope: Scope) -> tuple[Relation, ...]:
+    if isinstance(entry, str) and entry.lstrip()[:1] in ("-", "–", "−"):
+        raise InputError(
+            f"{noun}s, `{entry:.70}`: the dash could be a minus; begin each line with `- `, a dash and a space"
+        )
     texts = read_list(entry, f"{noun}s")
     return tuple(Relation(str(text), parse_relation(text, scope, f"{noun} {i + 1}")) for i, text in enumerate(texts))
 

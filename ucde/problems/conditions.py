@@ -130,9 +130,9 @@ def _miscount(problem: Problem, axis: int, needed: int) -> str:
     cause = f"conditions: the equations need {needed}{'' if problem.is_ode else f' in {name}'} and {len(given)} given"
     if len(given) > needed:
         crowded = sides[0] if counts[0] > counts[1] else sides[1]
-        return f"{cause}; remove {len(given) - needed}" + (
-            "" if problem.is_ode else f" on {problem.describe_place(crowded)}"
-        )
+        if problem.is_ode:
+            return f"{cause}; remove {len(given) - needed}, or check the orders: in single quotes YAML reads '' as '"
+        return f"{cause}; remove {len(given) - needed} on {problem.describe_place(crowded)}"
     # Time runs from its low end, and comes first; other axes take conditions at both ends.
     evolves = (problem.is_ode or name in ("t", "time") or problem.orders[:, axis].max() == 1) and not counts[1]
     side = sides[0] if evolves or counts[0] <= counts[1] else sides[1]

@@ -20,6 +20,11 @@ NO_NAMES = Scope()
 def read_mapping(entry: Any, where: str, example: str) -> Mapping[str, Any]:
     if entry is not None and not isinstance(entry, Mapping):
         raise InputError(f"{where}: expected a mapping such as {example}, received {entry!r:.60}")
+    if stray := [key for key, value in (entry or {}).items() if value is None and not re.fullmatch(NAME, str(key))]:
+        raise InputError(
+            f"{where}: {stray[0]!r:.40} is no `name: value` pair; write as in {example}, with a space after the colon, "
+            "a decimal point, and quotes around text that holds a comma"
+        )
     return entry or {}
 
 

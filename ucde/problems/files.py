@@ -42,14 +42,17 @@ def read_problem_file(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"the file is too large; the limit is {MAX_FILE_BYTES:,} bytes")
-        text = path.read_bytes()
+        # YAML refuses tabs that mean nothing, and takes a no-break space for part of a name.
+        text = re.sub(rb"(?<![ \t])[ \t]++(?=#|\r?$)", b" ", path.read_bytes(), flags=re.MULTILINE).replace(
+            b"\xc2\xa0", b" "
+        )
         _check_structure(text)
         source = _plain(yaml.compose(text, yaml.BaseLoader))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        remedy = "indent with spaces, and put double quotes around text that holds `: `, `#` or starts with a bracket"
+        remedy = "keep to one document, indent with spaces, and put double quotes around text that holds `: ` or `#`"
         raise InputError(f"{path}, line {line}: {error.problem}; {remedy}") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: not readable as text; save it as UTF-8") from None

@@ -6,6 +6,8 @@ from typing import Any
 
 import sympy
 
+from ucde.problems.symbols import terms_in, variable_symbol
+
 
 class Switch(sympy.Function):
     """A function that is smooth except where `trigger` changes sign.
@@ -60,6 +62,31 @@ class maximum(Switch):
         return heaviside(self.trigger if argindex == 1 else -self.trigger)
 
 
+class exp(sympy.Function):
+    """SymPy's own splits exp(0.4*(t - 2020)) into a factor that underflows and one that overflows."""
+
+    @classmethod
+    def eval(cls, argument: sympy.Expr) -> sympy.Expr | None:
+        return sympy.exp(argument) if argument.is_number else None
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return self
+
+
+def gated(product: sympy.Expr, axes: int) -> sympy.Expr:
+    """Hold the variable at the step while heaviside(t - t0) is shut, so that the other factors stay finite there."""
+    factors = sympy.Mul.make_args(product)
+    for gate in (factor for factor in factors if isinstance(factor, heaviside) and not terms_in([factor])):
+        variables = [symbol for symbol in map(variable_symbol, range(axes)) if gate.has(symbol)]
+        if len(variables) != 1 or (slope := gate.trigger.diff(variables[0])) not in (1, -1):
+            continue
+        held = {variables[0]: variables[0] + slope * (maximum(gate.trigger, 0) - gate.trigger)}
+        factors = tuple(
+            f if f.has(Switch) or not f.atoms(exp, sympy.log, sympy.Pow) else f.xreplace(held) for f in factors
+        )
+    return sympy.Mul(*factors)
+
+
 TRIGONOMETRIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 SMOOTH = (*TRIGONOMETRIC, "exp", "log", "erf", "erfc", *(f"a{name}" for name in TRIGONOMETRIC))
 
@@ -67,6 +94,7 @@ SMOOTH = (*TRIGONOMETRIC, "exp", "log", "erf", "erfc", *(f"a{name}" for name in 
 FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int | None]] = {
     **{name: (getattr(sympy, name), 1) for name in SMOOTH},
     **{f"arc{name}": (getattr(sympy, f"a{name}"), 1) for name in TRIGONOMETRIC[:3]},
+    "exp": (exp, 1),
     "ln": (sympy.log, 1),
     "log10": (lambda x: sympy.log(x) / sympy.log(10), 1),
     "log2": (lambda x: sympy.log(x) / sympy.log(2), 1),

@@ -11,7 +11,7 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.problems.files import NUMBER
-from ucde.problems.functions import FUNCTIONS, Switch, floor, heaviside
+from ucde.problems.functions import FUNCTIONS, Switch, floor, gated, heaviside
 from ucde.problems.symbols import Place, Term, terms_in, total_derivative, variable_symbol
 
 MAX_CHARACTERS = 20_000
@@ -23,7 +23,8 @@ TOKEN = re.compile(rf"{NUMBER}|{NAME}|\*\*|==|_\w+|\S")
 # What word processors and papers put in place of plain signs.
 TYPOGRAPHY = str.maketrans(
     {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "′": "'", "’": "'", "‘": "'", "´": "'", "″": "''"}
-    | {"”": "''", '"': "''", "‴": "'''", "²": "^2", "³": "^3", "⁴": "^4", "[": "(", "]": ")"}
+    | {"”": "''", '"': "''", "‴": "'''", "[": "(", "]": ")"}
+    | dict(zip("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789"))
 )
 CONSTANTS = {"pi": sympy.pi, "π": sympy.pi}
 REDUCTIONS = {"integral": sympy.Integral, "sum": sympy.Sum}
@@ -63,7 +64,7 @@ class _Parser:
         self.text, self.scope, self.where = " ".join(str(text).split()), scope, where
         if len(self.text) > MAX_CHARACTERS:
             self.fail(f"it is too large; the limit is {MAX_CHARACTERS:,} characters")
-        self.tokens = TOKEN.findall(self.text.translate(TYPOGRAPHY))[::-1]
+        self.tokens = TOKEN.findall(re.sub("[⁻⁰¹²³⁴-⁹]+", r"^(\g<0>)", self.text).translate(TYPOGRAPHY))[::-1]
         self.depth = 0
         if surplus := self.tokens.count("(") - self.tokens.count(")"):
             remedy = "close it" if surplus > 0 else "remove it"
@@ -87,6 +88,8 @@ class _Parser:
             self.fail("it ends too early; a value is missing")
         if token in ("=", "=="):
             self.fail("one `=` too many; give each relation a line of its own")
+        if token == "," and "=" in self.tokens:
+            self.fail("it holds two relations; give each a `- ` line of its own")
         hint = "write products with `*`" if re.match(r"[\w(]", token) else "use numbers, names, brackets and + - * / ^"
         self.fail(f"unexpected `{token}`; {'write decimals with a point' if token == ',' else hint}")
 
@@ -104,6 +107,8 @@ class _Parser:
             value = complex(number)
             if value.imag or not math.isfinite(value.real):
                 self.fail("a number in it is too large, or not real and finite; use smaller units")
+            if not constant and not number.is_zero and abs(value) < 1e-300:
+                self.fail("a factor in it is too small to be held; give its numbers names under `parameters`")
         unwieldy = [n for n in expression.atoms(sympy.Rational) if max(abs(n.p), n.q) > 2**53]
         return expression.xreplace({number: sympy.Float(float(number)) for number in unwieldy})
 
@@ -117,7 +122,7 @@ class _Parser:
         parts = [self.signed()]
         while sign := self.take("*", "/"):
             parts.append(self.signed() if sign == "*" else 1 / self.signed())
-        return sympy.Mul(*parts)
+        return gated(sympy.Mul(*parts), len(self.scope.variables)) if len(parts) > 1 else parts[0]
 
     def signed(self) -> sympy.Expr:
         self.depth += 1
@@ -181,8 +186,13 @@ class _Parser:
         scope = self.scope
         if name in FUNCTIONS:
             return f"call it with brackets, as in {name}(x)"
-        if name[0] == "d" and (name[1:] in (*scope.unknowns, *scope.variables) or name in ("d", "diff")):
-            return "write derivatives as u', u'' or u_t, u_xx"
+        names = "|".join(map(re.escape, (*scope.unknowns, *scope.variables)))
+        if re.fullmatch(rf"d\d?({names}|iff)?\d?|({names})_|({names})({names})+", name) and scope.unknowns:
+            return "write derivatives as u', u'' or u_t, u_xx, and products with `*`"
+        if name in ("np", "numpy", "math", "torch"):
+            return "write a function's bare name, as in sin(x)"
+        if name.lower() in ("inf", "infinity", "oo"):
+            return "every range must be finite; choose a value far enough away"
         if name == "e":
             return "write exp(x) for e^x, or declare it under `parameters`"
         if close := get_close_matches(name, [*scope.unknowns, *scope.variables, *scope.parameters, *FUNCTIONS], 1, 0.7):
@@ -236,7 +246,8 @@ class _Parser:
             if not sympy.sympify(position).is_number:
                 self.fail(
                     f"an unknown can be taken only at a fixed {variables[axis]}, as in u({variables[axis]}=0); "
-                    "write a product with `*`"
+                    f"its arguments go in the order {', '.join(variables)}, delays are not supported, "
+                    "and a product needs its `*`"
                 )
             places.append(Place(axis, float(self.finite(sympy.sympify(position)))))
         self.close()

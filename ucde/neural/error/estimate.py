@@ -64,7 +64,7 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     if box == problem.domain and field.response > SINGULAR_RESPONSE:
         raise SolveError(UNDETERMINED)
     with np.errstate(all="ignore"):
-        bound = np.nan_to_num(_bound(field, problem), nan=np.inf, posinf=np.inf)
+        bound = np.nan_to_num(_bound(field, problem, box != problem.domain), nan=np.inf, posinf=np.inf)
         sizes = field.rms(field.values)
         relative = np.nan_to_num(field.rms(bound) / np.maximum(sizes, 1e-9 * typical), nan=np.inf, posinf=np.inf).max()
     envelope = ndimage.maximum_filter(
@@ -78,11 +78,15 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     return Estimate(grid, deviation, error, float(relative), sizes)
 
 
-def _bound(field: ErrorField, problem: Problem) -> np.ndarray:
+def _bound(field: ErrorField, problem: Problem, is_wider: bool) -> np.ndarray:
     first, second = np.abs(field.error), np.abs(field.second_order)
-    # A second-order part that opposes a large error is a nonlinearity that holds it back, and says little of its size.
-    second = np.where(field.error * field.second_order < 0, np.minimum(second, first), second)
+    if is_wider:  # a second-order part that opposes a large error holds it back, and says little of its size
+        second = np.where(field.error * field.second_order < 0, np.minimum(second, first), second)
     bound = first + second + field.doubt
+    if not is_wider:  # a sizeable error with a sizeable second-order part may be only the first step of many
+        errors, seconds = field.rms(first), field.rms(second)
+        if np.any((seconds > NONLINEAR_SHARE * errors) & (errors > 1e-3 * field.rms(field.values))):
+            bound *= 4
     if problem.is_ode:
         (nodes,), (low, high) = field.grid, problem.domain[0]
         trained = field.values[:, (low <= nodes) & (nodes <= high)]
@@ -97,7 +101,8 @@ def _past_linearity(trained: np.ndarray, values: np.ndarray, error: np.ndarray, 
     lowest, highest = trained.min(axis=1, keepdims=True), trained.max(axis=1, keepdims=True)
     first, second = (np.abs(part) / np.maximum(highest - lowest, 1e-300) for part in (error, second_order))
     # From where it fails, the solution may be at least anywhere that it has been.
-    lost = np.logical_or.accumulate(~(second.max(axis=0) <= np.maximum(NONLINEAR_SHARE * first.max(axis=0), 0.01)))
+    allowed = np.clip(NONLINEAR_SHARE * np.maximum.accumulate(first, axis=1), 0.01, 0.05)
+    lost = np.logical_or.accumulate(~(second <= allowed).all(axis=0))
     anywhere = np.where(lost, np.maximum(values - lowest, highest - values) / 1.5, 0)
     # A nonlinearity that only feeds the error, as it leaves that range, sums like a geometric series, to a blow-up.
     # Its later ratios are larger than the first, hence the margin.

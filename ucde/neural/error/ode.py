@@ -151,6 +151,12 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
         turns = np.sort(first + (last - first) * (1 - bias / matrix) / 2)[::2]
         others = np.r_[others, turns[(first < turns) & (turns < last)]]
     others = np.r_[others, pulses(problem, 0, low, high, parameters)]
+    steps, peaks = solution.crossings(np.union1d(required, others), uncertain)
+    # An error moves a switch a little, and in between the second-order part must find nodes.
+    beside = steps[:, None] + np.outer([-1, 1], (last - first) * 4.0 ** -np.arange(4, 17)).ravel()
+    others = np.r_[others, steps, peaks, beside.ravel() if len(steps) < 200 else []]
+    others = np.unique(others[(low < others) & (others < high)])
+    others = others[np.diff(others, prepend=-np.inf) > 1e-13 * np.abs(others)]
     nearest = np.clip(np.searchsorted(required, others), 1, len(required) - 1)
     apart = np.minimum(others - required[nearest - 1], required[nearest] - others) > 1e-13 * np.abs(others)
     return np.union1d(required, others[apart])
