@@ -82,7 +82,8 @@ class Descent:
             if self.observer:
                 self.observer(Step("mean", len(gradients), {"gradient": current.gradient, "spread": current.spread}))
             if current.gradient > goal:
-                expected = gradients[-1] ** 2 / gradients[-2] if len(gradients) > 1 else 1.0
+                # The next gradient, if it falls as it has on average. One lucky step says little.
+                expected = gradients[-1] * (gradients[-1] / gradients[0]) ** (1 / max(len(gradients) - 1, 1))
                 current, rate = self._step(current, rate, current.checked or expected < goal)
             elif not current.checked:
                 current = self._followed(current, current.point, self._tight, True)
