@@ -16,6 +16,7 @@ from ucde.marginals import Array
 NODES, NEIGHBOURS, MOST_SITES = 512, 14, 2_000
 FEWEST_SEGMENTS, MOST_SEGMENTS = 12, 192
 SMOOTH = 2.5  # the most that the speed may vary along a segment, which otherwise may have jumped a singularity
+SETTLED, POLISHED = 3e-4, 1e-7  # of the energy that a further step may still promise; the solver does the rest
 RIVAL = 1.3  # a route that starts this much longer than the best relaxed one is not worth relaxing
 
 
@@ -114,7 +115,12 @@ def relaxed(metric: Metric, nodes: Array) -> Route:
         nodes = _evened(metric, nodes, 2 * len(steps))[1]
 
 
-def _descend(metric: Metric, nodes: Array) -> tuple[Array, Array]:
+def polished(metric: Metric, route: Route) -> Array:
+    """Nodes far closer to the geodesic, for where the solver does not converge from the route's own."""
+    return _descend(metric, _evened(metric, route.nodes, 4 * (len(route.nodes) - 1))[1], POLISHED)[0]
+
+
+def _descend(metric: Metric, nodes: Array, settled: float = SETTLED) -> tuple[Array, Array]:
     """Gauss-Newton on E = Σ Δᵢᵀ (gᵢ + gᵢ₊₁) Δᵢ / 2, whose curvature leaves out the metric's own derivatives."""
 
     def energy(nodes: Array) -> tuple[float, Array]:
@@ -131,7 +137,7 @@ def _descend(metric: Metric, nodes: Array) -> tuple[Array, Array]:
         columns[-1, size:] = 0
         bands = np.stack([np.pad(columns[:, j:, j], ((0, 0), (0, j))) for j in range(size)], axis=1)
         direction = solveh_banded(bands.reshape(-1, 2 * size).T, gradient.ravel(), lower=True).reshape(-1, size)
-        if (gradient * direction).sum() < 3e-4 * level:
+        if (gradient * direction).sum() < settled * level:
             break
         share = min(1.0, 2 * share)
         while share > 1e-6:

@@ -17,7 +17,7 @@ from ucde.filters.path import Path
 from ucde.filters.posterior import FilterPosterior
 from ucde.filters.solver import Solver
 from ucde.geometry.metric import Metric, norms
-from ucde.geometry.routes import Route
+from ucde.geometry.routes import Route, polished
 from ucde.marginals import Array
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term, parameter_symbol, variable_symbol
@@ -110,6 +110,15 @@ class GeodesicSolver:
         values = np.r_[self.metric.values, start, end, waves.ravel()]
         return self._solve(self._two_point, values, tolerance, checked, guess)
 
+    def _along(self, route: Route, tolerance: float, checked: bool) -> FilterPosterior:
+        start, end = route.nodes[[0, -1]]
+        try:
+            return self._join(start, end, _as_path(route.nodes), tolerance, checked)
+        except SolveError:
+            if not np.isfinite(route.length):
+                raise
+        return self._join(start, end, _as_path(polished(self.metric, route)), tolerance, checked)
+
     def moved(self, solved: FilterPosterior, start: Array, tolerance: float, checked: bool) -> FilterPosterior:
         """The geodesic next to this one, from a start that may have moved."""
         path, end = solved.path, solved.parameters[len(self.metric.values) :].reshape(WAVES + 2, -1)[1]
@@ -125,7 +134,7 @@ class GeodesicSolver:
             if best and (route.length > SLACK**2 * least or route.runs_beside(best.mean(EVEN))):
                 continue
             try:
-                solved = self._join(route.nodes[0], route.nodes[-1], _as_path(route.nodes), tolerance, checked)
+                solved = self._along(route, tolerance, checked)
             except SolveError:
                 continue
             s = (solved.path.mesh[1:] + solved.path.mesh[:-1]) / 2
