@@ -83,6 +83,15 @@ KNOWN = {
     "infinite slope": (ode("u", [0, 1], ["u' = 1/sqrt(t)"], ["u(0) = 0"]), lambda t: 2 * np.sqrt(t)),
     "implicit": (ode("u", [0, 5], ["u' + (u')^3 = cos(t) + cos(t)^3"], ["u(0) = 0"]), np.sin),
     "algebraic": (ode("u v", [0, 3], ["u' = -v", "v + v^3 = u + u^3"], ["u(0) = 1"]), lambda t: [np.exp(-t)] * 2),
+    "guessed branch": (ode("u", [0, 1], ["u'^2 = 1 + u^2"], ["u(0) = 0"], guess={"u": "-t"}), lambda t: -np.sinh(t)),
+    "decay from a year": (
+        ode("u", [2020, 2050], ["u' = exp(-0.5*(t - 2020))"], ["u(2020) = 1"]),
+        lambda t: 3 - 2 * np.exp(1010 - t / 2),
+    ),
+    "overflowing sigmoid": (
+        ode("u", [0, 10], ["u' = 1/(1 + exp(-(t - 5)/0.005))"], ["u(0) = 0"]),
+        lambda t: 0.005 * np.logaddexp(0, (t - 5) / 0.005),
+    ),
     "deep valley": (ode("u", [0, 24], ["u' = (t - 12)*u"], ["u(0) = 1"]), lambda t: np.exp(t * (t / 2 - 12))),
     "late start": (ode("u", [1950, 2050], ["u' = u/50"], ["u(1950) = 2.5e9"]), lambda t: 2.5e9 * np.exp(t / 50 - 39)),
 }

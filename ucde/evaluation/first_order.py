@@ -1,10 +1,12 @@
 """An ODE as a first-order system, for SciPy, with a limit on the work spent on it."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 import sympy
 
+from ucde.filters.lookout import lookout_for
 from ucde.marginals import Array
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.compiled import compile_expressions
@@ -41,7 +43,8 @@ class FirstOrder:
         self.function = compile_expressions(expressions, arguments)
         self.cost = sum(1 for expression in expressions for _ in sympy.preorder_traversal(expression))
         self.first_branch = np.zeros(len(self.highest))  # an implicit equation may have several roots to follow
-        self.breaks = cache(self._breaks)
+        self.breaks, self.lookout = cache(self._breaks), lookout_for(problem)
+        self.term_rows = [position.get(term.moved(None), 0) for term in problem.terms]
         self.restart()
 
     def restart(self, share: float = 1) -> None:
@@ -49,6 +52,18 @@ class FirstOrder:
 
     def _breaks(self, low: float, high: float) -> Array:
         return np.union1d(jumps(self.problem, 0, low, high), pulses(self.problem, 0, low, high))
+
+    def missed(self, mesh: Array, states_at: Callable[[Array], Array]) -> Array:
+        """Positions inside narrow features of the unknowns that hold no node of a solution's mesh."""
+        if self.lookout is None or len(mesh) < 2:
+            return np.empty(0)
+
+        def curve(t: Array) -> Array:
+            states = states_at(t)
+            return np.concatenate([states, self.highest_derivatives(t, states)])[self.term_rows]
+
+        self.restart(np.inf)
+        return self.lookout.missed(mesh, curve(mesh), curve, np.array(self.parameters))
 
     def slope(self, t: float | Array, state: Array) -> Array:
         return np.concatenate([state, self.highest_derivatives(t, state)])[self.slope_rows]

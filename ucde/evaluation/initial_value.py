@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from scipy.integrate import DOP853, LSODA, OdeSolver
+from scipy.integrate import DOP853, LSODA, DenseOutput, OdeSolver
 
-from ucde.evaluation.first_order import FirstOrder, NoReference
+from ucde.evaluation.first_order import MAX_WORK, FirstOrder, NoReference
+from ucde.filters.lookout import MAX_ROUNDS, with_stops
 from ucde.marginals import Array
 
 ROUGH, TIGHTEST = 1e-6, 1e-13
 ROUGH_SHARE = 0.1  # of the work allowed
+REPEATS = 3  # times the work allowed, for all passes together
+
+Steps = list[tuple[float, DenseOutput]]  # each in the distance from its own origin
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,29 @@ def _explore(system: FirstOrder, start: float, state: Array, times: Array) -> Sc
 
 
 def _carry(system: FirstOrder, start: float, state: Array, times: Array, scheme: Scheme, share: float = 1) -> Array:
-    states = np.full((len(state), len(times)), np.nan)
+    """Again and again, with stops inside the features that the steps passed over. NaN from one that remains."""
+    direction, forced, work = np.sign(times[-1] - start), np.empty(0), 0.0
+    for _ in range(MAX_ROUNDS):
+        system.restart(share)
+        states, steps = _pass(system, start, state, times, scheme, forced)
+        work += share - system.work_left / MAX_WORK
+        mesh = np.unique([start, *(origin + direction * step.t for origin, step in steps)])
+        if not len(missed := system.missed(mesh, partial(_states_at, steps, direction))):
+            return states
+        if work > REPEATS * share:
+            break
+        forced = with_stops(forced, missed, start)
+    trusted = (direction * mesh)[direction * mesh < (direction * missed).min()].max()
+    return np.where(direction * times <= trusted, states, np.nan)
+
+
+def _pass(
+    system: FirstOrder, start: float, state: Array, times: Array, scheme: Scheme, forced: Array
+) -> tuple[Array, Steps]:
+    states, steps = np.full((len(state), len(times)), np.nan), []
     direction, done = np.sign(times[-1] - start), 0
-    breaks = system.breaks(*sorted((start, times[-1])))
+    breaks = np.union1d(system.breaks(*sorted((start, times[-1]))), forced)
     ends = [start, *(breaks if direction > 0 else breaks[::-1]), times[-1]]
-    system.restart(share)
     with suppress(NoReference):
         for origin, end in zip(ends, ends[1:]):
             solver = _stretch(system, origin, end, state, scheme)
@@ -67,12 +90,23 @@ def _carry(system: FirstOrder, start: float, state: Array, times: Array, scheme:
                 solver.step()
                 if solver.status == "failed" or solver.t == solver.t_old or not np.isfinite(solver.y).all():
                     raise NoReference
+                if system.lookout:
+                    steps.append((origin, solver.dense_output()))
                 if done < len(times) and distances[done] <= solver.t:
                     reached = int(np.searchsorted(distances, solver.t, side="right"))
                     states[:, done:reached] = solver.dense_output()(distances[done:reached])
                     done = reached
             state = solver.y
-    return states
+    return states, steps
+
+
+def _states_at(steps: Steps, direction: float, times: Array) -> Array:
+    ends = [direction * origin + step.t for origin, step in steps]
+    holders = np.searchsorted(ends[:-1], direction * times)
+    order = np.argsort(holders, kind="stable")
+    used, firsts = np.unique(holders[order], return_index=True)
+    groups = zip(used, np.split(times[order], firsts[1:]))
+    return np.hstack([steps[i][1](direction * (t - steps[i][0])) for i, t in groups])[:, np.argsort(order)]
 
 
 def _stretch(system: FirstOrder, origin: float, end: float, state: Array, scheme: Scheme) -> OdeSolver:

@@ -58,7 +58,10 @@ class TwoPoint:
         mesh = np.union1d(mesh, (mesh[1:] + mesh[:-1]) / 2)
         if not (fine := self._solve(mesh, solution.sol(mesh), reached / 8, 3)).success:
             raise NoReference
-        return coarse, self._states(fine.sol)
+        better = self._states(fine.sol)
+        if len(self.system.missed(self._times(fine.x).ravel(), better)):
+            raise NoReference
+        return coarse, better
 
     def _place_ends(self, gap: float) -> None:
         lengths = np.diff(self.edges)

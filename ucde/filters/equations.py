@@ -1,13 +1,15 @@
 """A problem's equations as the filter reads them."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import sympy
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching, reverse_cuthill_mckee
 
+from ucde.filters.lookout import lookout_for
+from ucde.filters.path import Path
 from ucde.filters.tape import Program
 from ucde.marginals import Array
 from ucde.problems.breaks import jumps, pulses
@@ -40,6 +42,7 @@ class Equations:
         self.inputs = range((self.top + 1) * self.size)
         slots = {term.symbol: self.slot(term) for term in problem.terms}
         self.program = Program(self.residuals, slots, len(self.inputs), problem.parameter_symbols)
+        self.lookout = lookout_for(problem)
         self._breaks: tuple[bytes, Array, Array] | None = None
 
     def slot(self, term: Term) -> int:
@@ -54,6 +57,24 @@ class Equations:
             where = (self.problem, 0, *self.problem.extent[0], parameters)
             self._breaks = key, jumps(*where), pulses(*where)
         return self._breaks[1:]
+
+    def terms_on(self, path: Path, points: Array) -> Array:
+        """`problem.terms` as (terms, points)."""
+        return self._terms(path, partial(path, points))
+
+    def _terms(self, path: Path, derivative: Callable[[int], Array]) -> Array:
+        """NaN for a derivative that the path does not hold, as under a Runge-Kutta method of a low order."""
+        orders = {term.orders[0] for term in self.problem.terms}
+        values = {j: derivative(j) if j < path.states.shape[1] else np.nan * derivative(0) for j in orders}
+        return np.array([values[term.orders[0]][:, term.unknown] for term in self.problem.terms])
+
+    def missed(self, path: Path, parameters: Array) -> Array:
+        """Positions inside narrow features of the unknowns that the path's steps passed over."""
+        if self.lookout is None:
+            return np.empty(0)
+        return self.lookout.missed(
+            path.mesh, self._terms(path, path.at_nodes), partial(self.terms_on, path), parameters
+        )
 
     @cached_property
     def _timing_parameters(self) -> list[int]:

@@ -1,4 +1,4 @@
-"""The curve from which the iteration for a two-point problem starts."""
+"""Where iterations start: the curve for a two-point problem, and the branch of an implicit equation."""
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -36,6 +36,15 @@ def first_guess(conditions: Conditions, tape: Tape, parameters: Array, mesh: Arr
         states[:, j] += polynomial.polyval((mesh - mesh[0]) / span, coefficients).T * (units[:, None] / span) ** j
         coefficients = polynomial.polyder(coefficients) / (j + 1)
     return Path(mesh, units, states)
+
+
+def guessed_highest(problem: Problem, parameters: Array) -> Array:
+    """Each unknown's highest derivative at the start, by the file's guess; zero where that says nothing."""
+    highest, symbols = np.zeros(len(problem.unknowns)), [*problem.variable_symbols, *problem.parameter_symbols]
+    for unknown, guess in problem.guess.items():
+        derivative = guess.diff(symbols[0], int(problem.orders[unknown, 0]))
+        highest[unknown] = evaluate([derivative], symbols, [problem.start, *parameters])[0]
+    return np.where(np.isfinite(highest), highest, 0)
 
 
 def _guessed(problem: Problem, unknown: int, parameters: Array, mesh: Array) -> list[Array]:

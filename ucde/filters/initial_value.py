@@ -10,6 +10,7 @@ import numpy as np
 from ucde.errors import InputError
 from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
+from ucde.filters.lookout import MAX_ROUNDS, unsettled, with_stops
 from ucde.filters.marching import DENSE_UNKNOWNS, March, Plan, Stiff, Structure, affordable_steps, drifting_chain
 from ucde.filters.meshes import between
 from ucde.filters.path import Path
@@ -60,7 +61,7 @@ class InitialValue:
             raise InputError("linearization: zeroth needs equations that can be solved for their highest derivatives")
         self.equations, self.settings, self.initial = equations, settings, initial
         self.tape, self.stretches = equations.program.bind(parameters), Stretches(equations, parameters, ends)
-        self.evaluations, self.dense_unknowns = 0, DENSE_UNKNOWNS
+        self.parameters, self.evaluations, self.dense_unknowns = parameters, 0, DENSE_UNKNOWNS
         self._starts: dict[tuple[int, float], Start] = {}
 
     def _plan(self, structure: Structure, tolerance: float) -> Plan:
@@ -148,7 +149,16 @@ class InitialValue:
         return found
 
     def _run(self, plan: Plan, mesh: Array | None = None) -> Attempt:
-        """`mesh` bounds adaptive steps, or is the steps."""
+        """`mesh` bounds adaptive steps, or is the steps. Adaptive steps are forced into features they missed."""
+        forced = np.empty(0)
+        for _ in range(MAX_ROUNDS):
+            attempt = self._pass(plan, mesh, np.union1d(self.stretches.pulses, forced))
+            if plan.is_fixed or not len(missed := self.equations.missed(attempt.path, self.parameters)):
+                return attempt
+            forced = with_stops(forced, missed, self.stretches.origin)
+        raise unsettled(self.equations.problem, missed)
+
+    def _pass(self, plan: Plan, mesh: Array | None, pulses: Array) -> Attempt:
         march, top = March(self.equations, self.tape, plan), self.equations.top
         chains: list[Process] = []
         paths, known, quiet = [], None, np.zeros(self.equations.size, bool)
@@ -160,7 +170,7 @@ class InitialValue:
                     if plan.is_fixed:
                         stops = guide[1 : np.append(np.diff(guide), 0).argmin() + 1]
                     else:
-                        stops = np.append(between(self.stretches.pulses, direction, time, end), end)
+                        stops = np.append(between(pulses, direction, time, end), end)
                     is_first = time == self.stretches.origin * direction
                     begun = self._start(plan.order, direction, time, end, None if is_first else known)
                     chain, last = march.run(begun, direction, time, stops, guide)

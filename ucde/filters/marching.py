@@ -13,12 +13,12 @@ from ucde.filters.equations import Equations, inside
 from ucde.filters.kernels import stepping
 from ucde.filters.kernels.banded import Band
 from ucde.filters.kernels.gaussian import Record, filter_linear
-from ucde.filters.kernels.interpreter import Tape
+from ucde.filters.kernels.interpreter import CLOCK, Tape
 from ucde.filters.kernels.jit import aligned
-from ucde.filters.kernels.steps import LEAST, LEVEL, UNIT, WALK, Work
-from ucde.filters.prior import binomials, noise_factor
-from ucde.filters.starting import Start
-from ucde.filters.tape import seeded
+from ucde.filters.kernels.steps import LEAST, LEVEL, SIGN, UNIT, WALK, Work
+from ucde.filters.prior import binomials, factorials, noise_factor
+from ucde.filters.starting import Start, sides_of
+from ucde.filters.tape import evaluate, seeded
 from ucde.marginals import Array
 
 Structure = Literal["shared", "dense", "banded"]
@@ -98,6 +98,7 @@ class March:
             tangents=tangents,
         )
         self.steps = self.evaluations = self.kept_bytes = self.restarts = 0
+        self.keeps_levels = False
         self.switched: deque[float] = deque(maxlen=CHATTER)
         self.scales = np.zeros((UNIT + 1, size))  # they carry over a jump
 
@@ -105,9 +106,10 @@ class March:
         """The chain from `time` to the last of `stops` or to a switch, and its final state."""
         plan, layout, scales = self.plan, self.layout, self.scales
         walk = self._walk(start, direction, time, stops[-1])
-        least = start.levels * np.where(start.quiet, 1, stepping.DEPTH)
-        scales[LEAST] = np.maximum(scales[LEAST], least)
-        scales[LEVEL] = scales[UNIT] = np.maximum(start.levels, scales[LEVEL])
+        # A start looks as far ahead as its series holds, which between switches can be far past the next one.
+        levels = np.where(self.keeps_levels & (scales[SIGN] != stepping.UNSEEN), 0, start.levels)
+        scales[LEAST] = np.maximum(scales[LEAST], levels * np.where(start.quiet, 1, stepping.DEPTH))
+        scales[LEVEL] = scales[UNIT] = np.maximum(levels, scales[LEVEL])
         node = (time, start.unit, start.coefficients.ravel(), 0.0)
         chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
         squares = np.zeros(layout.columns)
@@ -125,13 +127,31 @@ class March:
             times.append(record.times[1:])
             units.append(record.units[1:])
             node = (record.times[-1], record.units[-1], record.means[-1].copy(), record.factors[-1].copy())
+            may_cross = status == stepping.STUCK and len(record.times) > 1 and walk["restarts"][0]
+            if may_cross and (across := self._across_switch(record, direction, walk["sides"][0])) is not None:
+                node, status = (*node[:2], across, node[3]), stepping.SWITCHED
             self._check(status, record, direction, stops[-1], walk["strained"][0] - strained)
             room *= 2
+        self.keeps_levels = status == stepping.SWITCHED and plan.forgets
         self.evaluations += int(walk["evaluations"][0])
         chain.times, chain.units = np.concatenate(times), np.concatenate(units)
         if plan.structure != "dense" or plan.constant_diffusion:
             chain.scales = np.sqrt(squares / ((len(chain.times) - 1) * layout.block))
         return chain, node[2].reshape(plan.order + 1, -1)
+
+    def _across_switch(self, record: Record, direction: float, sides: float) -> Array | None:
+        """The last state moved past a switch that is only rounding away, where no step is short enough to cross it."""
+        time, unit, held = record.times[-1:], record.units[-1], record.means[-1].reshape(self.plan.order + 1, -1)
+        levels, clock = np.arange(self.equations.top + 1), self.tape.registers[[CLOCK]]
+        # A looser solve moves further, so that it does not share this error with its check.
+        for distance in abs(time[0]) * 4e-15 * (self.plan.tolerance / 1e-16) ** 0.25 * np.array([1, 10, 100]):
+            moved = held.copy()
+            moved[:-1] += np.arange(1, len(held))[:, None] * held[1:] * (distance / abs(unit))
+            known = moved[levels] * (factorials(len(levels)) / unit**levels)[:, None]
+            evaluate(self.tape, time * direction, clock, known.ravel())
+            if sides_of(self.tape) != sides:
+                return moved.ravel()
+        return None
 
     def _walk(self, start: Start, direction: float, time: float, end: float) -> Array:
         plan, top, (low, high) = self.plan, self.equations.top, self.equations.problem.extent[0]

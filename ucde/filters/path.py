@@ -62,6 +62,9 @@ class Path:
         steps, fractions = locate(self.mesh, points)
         return interpolate(steps, step_weights(self.mesh, self.units, states.shape[1] - 1, steps, fractions), states)
 
+    def at_nodes(self, derivative: int) -> Array:
+        return self.states[:, derivative] * (factorials(derivative + 1)[-1] / self.units**derivative)[:, None]
+
     def lowered(self, shifts: Array) -> "Path":
         """Each unknown differentiated `shifts` times."""
         if not shifts.any():

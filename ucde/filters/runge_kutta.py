@@ -14,6 +14,7 @@ from ucde.filters.attempt import Attempt, Process, Spread
 from ucde.filters.equations import Equations, inside
 from ucde.filters.initial_value import Stretches
 from ucde.filters.kernels.stages import take_steps
+from ucde.filters.lookout import unsettled
 from ucde.filters.marching import affordable_steps
 from ucde.filters.path import Path, locate
 from ucde.filters.prior import binomials
@@ -107,7 +108,7 @@ class RungeKutta:
         self.equations, self.settings, self.initial = equations, settings, initial
         self.tape, self.stretches = equations.program.bind(parameters), Stretches(equations, parameters, ends)
         self.order = settings.order or max(NODES)
-        self.evaluations = 0
+        self.parameters, self.evaluations = parameters, 0
 
     def first(self, tolerance: float) -> Attempt:
         wanted = min(max(int(tolerance ** (-1 / self.order)), 1000), self.settings.max_steps // 16 + 1)
@@ -115,7 +116,10 @@ class RungeKutta:
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
         parts = min(int(np.ceil(gain ** (-1 / self.order))), 6)
-        return self._run(attempt.recipe["steps"] * parts)
+        check = self._run(attempt.recipe["steps"] * parts)
+        if len(missed := self.equations.missed(check.path, self.parameters)):
+            raise unsettled(self.equations.problem, missed, "leave `scheme` unset")
+        return check
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
         spread = self._run(recipe["steps"]).spread

@@ -10,6 +10,7 @@ from ucde.filters.attempt import Method, Spread
 from ucde.filters.calibration import Measured, envelope, refine
 from ucde.filters.conditions import Conditions
 from ucde.filters.equations import Equations
+from ucde.filters.guess import guessed_highest
 from ucde.filters.initial_value import InitialValue
 from ucde.filters.marching import Halted, IllConditioned
 from ucde.filters.path import Path
@@ -123,7 +124,10 @@ class Solver:
         if self.problem.start is None:
             return TwoPoint(self._conditions, self.settings, parameters, ends, start.path if start else None)
         method = RungeKutta if self.settings.scheme == "runge_kutta" else InitialValue
-        return method(self.equations, self.settings, parameters, self._initial_derivatives(parameters), ends)
+        initial = self._initial_derivatives(parameters)
+        if self.problem.guess and not self.equations.is_explicit:
+            initial = np.vstack([initial[:-1], guessed_highest(self.problem, parameters)])
+        return method(self.equations, self.settings, parameters, initial, ends)
 
     def _initial_derivatives(self, parameters: Array) -> Array:
         key = parameters[self._condition_parameters].tobytes()

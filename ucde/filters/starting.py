@@ -33,7 +33,7 @@ def start(equations: Equations, tape: Tape, order: int, ends: tuple[float, float
     unit, levels = end - time, np.arange(order + 1)[:, None]
     probed = coefficients = _taylor(equations, tape, order, time, clock, unit, known)
     is_exact = bool(np.isfinite(coefficients).all())
-    sides = float(tape.registers[tape.switches] @ np.arange(1, len(tape.switches) + 1))
+    sides = sides_of(tape)
     if not is_exact:
         probed = _taylor(equations, tape, order, time + ASIDE * unit, clock, unit, known)
         coefficients = np.where(np.cumsum(~np.isfinite(coefficients), axis=0) > 0, 0.0, coefficients)
@@ -49,6 +49,11 @@ def start(equations: Equations, tape: Tape, order: int, ends: tuple[float, float
     if quiet.any():
         held[quiet] = max(QUIET * (held.max() or _forced_size(tape, ends, known)), SMALLEST)
     return Start(coefficients, unit, radius * abs(unit), is_exact, np.maximum(held, SMALLEST), quiet, sides)
+
+
+def sides_of(tape: Tape) -> float:
+    """The step loop's digest of the switches, as last evaluated."""
+    return float(tape.registers[tape.switches] @ np.arange(1, len(tape.switches) + 1))
 
 
 def _forced_size(tape: Tape, ends: tuple[float, float], known: Array) -> float:

@@ -1,5 +1,7 @@
 """Problems with conditions at several places: the iterated smoother, on a mesh adapted to the solution."""
 
+from functools import partial
+
 import numpy as np
 
 from ucde.errors import SolveError
@@ -8,6 +10,7 @@ from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
 from ucde.filters.guess import first_guess
 from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
+from ucde.filters.lookout import unsettled
 from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes, subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
@@ -76,11 +79,7 @@ class TwoPoint:
             )
 
     def _crosses_pole(self, path: Path) -> bool:
-        problem = self.equations.problem
-
-        def terms_at(x: Array) -> Array:
-            return np.array([path(x, term.orders[0])[:, term.unknown] for term in problem.terms])
-
+        problem, terms_at = self.equations.problem, partial(self.equations.terms_on, path)
         # A warm start lies near a solution that has been checked.
         return self.start is None and crosses_pole(problem, self.parameters, path.mesh, terms_at)
 
@@ -185,6 +184,13 @@ class TwoPoint:
             if errors.max() > UNRESOLVED and not self.settings.steps:
                 tolerance = min(tolerance, CAREFUL)
             excess = errors / tolerance
+            missed = self.equations.missed(path, self.parameters) if tolerance < np.inf else np.empty(0)
+            if len(missed):
+                if adaptation == ADAPTATIONS - 1:
+                    raise unsettled(self.equations.problem, missed)
+                mesh, coarsenings = np.sort(np.append(mesh, missed)), 0
+                mesh = spread_nodes(mesh, at_nodes(np.diff(mesh)) / 2, self.fixed, self.order + 1)
+                continue
             if excess.max() < 4:
                 break
             lengths = adapted_lengths(mesh, excess, self.order, 1.5 if adaptation < coarsenings else 1.0)

@@ -9,7 +9,16 @@ from ucde.filters.kernels.banded import Band
 from ucde.filters.kernels.gaussian import Record, predict
 from ucde.filters.kernels.interpreter import CLOCK, TIME, Tape
 from ucde.filters.kernels.jit import inner, kernel
-from ucde.filters.kernels.steps import LEAST, LEVEL, SIGN, Work, banded_step, filter_step, measure_rounding
+from ucde.filters.kernels.steps import (
+    LEAST,
+    LEVEL,
+    SIGN,
+    Work,
+    banded_step,
+    filter_step,
+    measure_rounding,
+    switch_digest,
+)
 from ucde.marginals import Array
 
 FULL, DONE, SWITCHED, STUCK, NOT_FINITE, OVERFLOW = range(6)
@@ -91,9 +100,7 @@ def advance(
             error = filter_step(tape, record, node, work, scales, walk) / walk.tolerance
         else:
             error = banded_step(tape, record, node, work, scales, walk, band) / walk.tolerance
-        sides = 0.0
-        for k in range(len(tape.switches)):
-            sides += (k + 1) * tape.registers[tape.switches[k]]
+        sides = switch_digest(tape)
         has_switched = walk.restarts and sides != walk.sides
         limit = walk.limit / 10 if has_switched else walk.limit
         if not error < limit:

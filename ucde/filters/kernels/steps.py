@@ -240,12 +240,23 @@ def banded_step(tape: Tape, record: Record, node: int, work: Work, scales: Array
 
 
 @inner
+def switch_digest(tape: Tape) -> float:
+    sides = 0.0
+    for k in range(len(tape.switches)):
+        sides += (k + 1) * tape.registers[tape.switches[k]]
+    return sides
+
+
+@inner
 def measure_rounding(tape: Tape, record: Record, node: int, work: Work, scales: Array, walk: Any) -> None:
     """How much of each residual rounding may explain, from its response to a small jitter of its inputs."""
     _evaluate(tape, record.means, node, work.raw, 0.0, tape.needed, work.residuals)
+    sides = switch_digest(tape)
     tape.registers[TIME] *= 1 + 1e-13
     _evaluate(tape, record.means, node, work.raw, 1e-11, tape.needed, work.spare)
     walk.evaluations += 2
+    if switch_digest(tape) != sides:  # a jump is no rounding, and would excuse any error
+        return
     # The prediction magnifies rounding by up to a thousand. A tight tolerance pays for short steps instead.
     share = min(max(1e10 * walk.tolerance, 0.05), 1.0)
     for i in range(len(work.spare)):
