@@ -63,7 +63,7 @@ class Equations:
         return self._terms(path, partial(path, points))
 
     def _terms(self, path: Path, derivative: Callable[[int], Array]) -> Array:
-        """NaN for a derivative that the path does not hold, as under a Runge-Kutta method of a low order."""
+        """NaN for a derivative that the path does not hold, as under a low-order Runge-Kutta method."""
         orders = {term.orders[0] for term in self.problem.terms}
         values = {j: derivative(j) if j < path.states.shape[1] else np.nan * derivative(0) for j in orders}
         return np.array([values[term.orders[0]][:, term.unknown] for term in self.problem.terms])

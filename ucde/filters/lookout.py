@@ -16,6 +16,7 @@ from ucde.problems.symbols import terms_in
 
 MAX_ROUNDS = 400  # each settles at least the first feature that was missed
 SHORTEST = 1e-10  # of a step that can still be divided, relative to its position
+UNSEEN, NEGLIGIBLE = 3, 30  # exponents: a dip that the nodes do not show, and a pulse that stays too low to count
 WIDTHS = np.array([-4, -1, 0, 1, 4])
 SHRINK = sympy.Symbol("shrink")
 
@@ -48,7 +49,6 @@ class Lookout:
             is_long = mesh[steps + 1] - mesh[steps] > SHORTEST * np.abs(mesh[steps])
             found = [np.empty(0)]
             if self.switches:
-                found.append(_dips(along, mesh, levels[: self.switches]))
                 chosen = is_long & (rows < self.switches)
                 found.append(_between_switches(along, mesh, rows[chosen], steps[chosen]))
             if (chosen := is_long & (rows >= self.switches)).any():
@@ -58,7 +58,10 @@ class Lookout:
                     found.append(
                         self._across(along(rows[hidden]), rows[hidden], mesh[ends[:, hidden]], curve, parameters)
                     )
-        return np.unique(np.concatenate(found))
+            positions, dips = np.concatenate(found), _dips(along, mesh, levels, self.switches)
+        if len(dips):  # one feature may show in both ways, and two stops at its centre would make a tiny step
+            positions = np.append(positions, dips[~np.isin(mesh.searchsorted(dips), mesh.searchsorted(positions))])
+        return np.unique(positions)
 
     def _is_flat(self, rows: Array, arguments: tuple) -> Array:
         """Whether each function makes half of its change within a quarter of the way from its centre to here."""
@@ -134,12 +137,16 @@ def _between_switches(along: Callable[[Array], Along], mesh: Array, rows: Array,
     return (zeros[1:] + zeros[:-1])[apart] / 2
 
 
-def _dips(along: Callable[[Array], Along], mesh: Array, levels: Array) -> Array:
-    """Where a trigger passes zero and comes back within one step. It is sought beside the nodes that come closest."""
+def _dips(along: Callable[[Array], Along], mesh: Array, levels: Array, switches: int) -> Array:
+    """Where, within one step, a trigger passes zero and comes back, or the exponent of a pulse comes near it."""
     distinct = np.flatnonzero(np.diff(mesh, prepend=-np.inf) > 0)
     mirrored = np.r_[distinct[1], distinct, distinct[-2]]  # so that an end can come closest too
     sizes = np.abs(levels[:, mirrored])
-    rows, nodes = np.nonzero((sizes[:, 1:-1] < sizes[:, :-2]) & (sizes[:, 1:-1] <= sizes[:, 2:]))
+    is_closest = (sizes[:, 1:-1] < sizes[:, :-2]) & (sizes[:, 1:-1] <= sizes[:, 2:])
+    is_closest[switches:] &= sizes[switches:, 1:-1] > UNSEEN
+    if not is_closest.any():
+        return np.empty(0)
+    rows, nodes = np.nonzero(is_closest)
     before, nearest, after = (levels[rows, mirrored[nodes + shift]] for shift in range(3))
     left, middle, right = (mesh[mirrored[nodes + shift]] for shift in range(3))
     low, high = np.minimum(left, middle), np.maximum(middle, right)
@@ -155,4 +162,5 @@ def _dips(along: Callable[[Array], Along], mesh: Array, levels: Array) -> Array:
         heights = level(cuts) * np.sign(nearest)[:, None]
         lowest = np.clip(heights.argmin(axis=1), 1, 63)
         low, high = cuts[each, lowest - 1], cuts[each, lowest + 1]
-    return cuts[each, lowest][heights[each, lowest] < -1e-14 * outer]
+    needed = np.where(rows[chosen] < switches, -1e-14 * outer, np.minimum(np.abs(nearest) - UNSEEN, NEGLIGIBLE))
+    return cuts[each, lowest][heights[each, lowest] < needed]
