@@ -12,10 +12,13 @@ from ucde.filters.lookout import lookout_for
 from ucde.filters.path import Path
 from ucde.filters.tape import Program
 from ucde.marginals import Array
-from ucde.problems.breaks import jumps, pulses
+from ucde.problems.breaks import crossings, jumps, pulses
+from ucde.problems.functions import floor, heaviside
 from ucde.problems.initial import explicit_form
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term, terms_in
+
+SWITCHING_ERROR = 2e-10  # of one switch
 
 
 class Equations:
@@ -75,6 +78,17 @@ class Equations:
         return self.lookout.missed(
             path.mesh, self._terms(path, path.at_nodes), partial(self.terms_on, path), parameters
         )
+
+    def switching_error(self, path: Path, parameters: Array) -> float:
+        """Relative. Each solve locates a jump in the unknowns to the same rounding, so no finer one shows this."""
+        if not self._jumps_with_unknowns:
+            return 0.0
+        steps, _ = crossings(self.problem, partial(self.terms_on, path), np.unique(path.mesh), parameters)
+        return SWITCHING_ERROR * len(steps) ** 1.5
+
+    @cached_property
+    def _jumps_with_unknowns(self) -> bool:
+        return bool(terms_in(step for residual in self.residuals for step in residual.atoms(heaviside, floor)))
 
     @cached_property
     def _timing_parameters(self) -> list[int]:

@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter1d
 
 from ucde.errors import SolveError
 from ucde.marginals import Array
-from ucde.problems.breaks import Curve, _features
+from ucde.problems.breaks import Curve, features_of
 from ucde.problems.compiled import compile_expressions
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import terms_in
@@ -93,7 +93,7 @@ def lookout_for(problem: Problem) -> Lookout | None:
     def is_on_curve(expression: sympy.Expr) -> bool:
         return bool(terms := terms_in([expression])) and not any(term.at for term in terms)
 
-    features = _features(problem)
+    features = features_of(problem)
     poles = set(filter(_is_pole, {function for _, function in features.peaks}))
     triggers = list(filter(is_on_curve, features.triggers))
     peaks = [

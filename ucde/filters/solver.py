@@ -16,7 +16,7 @@ from ucde.filters.marching import Halted, IllConditioned
 from ucde.filters.path import Path
 from ucde.filters.posterior import FilterPosterior
 from ucde.filters.runge_kutta import RungeKutta
-from ucde.filters.two_point import TwoPoint
+from ucde.filters.two_point import NoConvergence, TwoPoint
 from ucde.marginals import Array
 from ucde.problems.initial import initial_state, state_terms
 from ucde.problems.problem import Problem
@@ -103,7 +103,14 @@ class Solver:
                 assert isinstance(method, InitialValue)
                 method.dense_unknowns = 0
                 measured, cause = run()
-            attempt, band = measured.attempt, (measured.mesh, envelope(measured, self.problem.start if cause else None))
+            except NoConvergence:
+                if not (isinstance(method, TwoPoint) and method.has_started):
+                    raise
+                method.tries_directly = False
+                measured, cause = run()
+            levels = envelope(measured, self.problem.start if cause else None)
+            floor = self.equations.switching_error(measured.attempt.path, parameters) * measured.peaks
+            attempt, band = measured.attempt, (measured.mesh, np.maximum(levels, floor))
             report.metrics["solve/error"] = measured.worst
             if cause:
                 name = self.problem.unknowns[measured.relative.argmax()]

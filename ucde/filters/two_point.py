@@ -28,6 +28,16 @@ REACHABLE = 1e-8  # a step's error that rounding does not hide
 UNDETERMINED = 1e8  # a magnification of the noise
 
 
+NO_CONVERGENCE = (
+    "the iteration did not converge: the problem may have no solution, or none near the starting curve; "
+    "give a `guess` of its shape in the problem file"
+)
+
+
+class NoConvergence(SolveError):
+    """On the first mesh, or on a finer one that a false solution did not survive."""
+
+
 class TwoPoint:
     def __init__(
         self,
@@ -44,6 +54,7 @@ class TwoPoint:
         jumps, self.pulses = (between(found, 1.0, *ends) for found in self.equations.breaks(parameters))
         places = np.setdiff1d(np.append(conditions.positions, ends), jumps)
         self.fixed = np.sort(np.concatenate([places, jumps, jumps]))
+        self.tries_directly, self.has_started = True, False
         self.evaluations, self.fewest_steps = 0, FIRST_STEPS[1]
 
     def first(self, tolerance: float) -> Attempt:
@@ -53,7 +64,8 @@ class TwoPoint:
         tolerance = np.inf if self.settings.steps else min(max(tolerance, TIGHTEST), LOOSEST)
         mesh = self._even_mesh(self.settings.steps or self.fewest_steps)
         attempt = self.start and self._adapt(mesh, self.start, None, tolerance)
-        attempt = attempt or self._adapt(mesh, self._guess(mesh), None, tolerance)
+        if not attempt and self.tries_directly:
+            attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt and not self.equations.problem.guess:
             attempt = self._by_continuation(mesh, tolerance)
         for density in () if self.settings.steps else RETRIES:
@@ -61,8 +73,9 @@ class TwoPoint:
                 mesh = self._even_mesh(self.fewest_steps * density)
                 attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt:
-            raise self._no_convergence()
+            raise NoConvergence(NO_CONVERGENCE)
         self._require_one_solution(attempt)
+        self.has_started = True
         return attempt
 
     def _require_one_solution(self, attempt: Attempt) -> None:
@@ -110,7 +123,7 @@ class TwoPoint:
                 raise
             finer = self._adapt(mesh, path, sizes, REACHABLE, coarsenings=0)
         if finer is None:
-            raise self._no_convergence()
+            raise NoConvergence(NO_CONVERGENCE)
         return finer
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
@@ -122,12 +135,6 @@ class TwoPoint:
         smoother.sizes = sizes
         self.evaluations += len(mesh)
         return smoother.chain(states, smoother.linearise(states))
-
-    def _no_convergence(self) -> SolveError:
-        return SolveError(
-            "the iteration did not converge: the problem may have no solution, or none near the starting curve; "
-            "give a `guess` of its shape in the problem file"
-        )
 
     def _smoother(self, mesh: Array, inertia: float = 1.0) -> Smoother:
         budget = max(min(MAX_NODES, self.settings.max_steps), 5 * (self.settings.steps or 0))

@@ -10,7 +10,6 @@ from numpy.polynomial.legendre import leggauss
 from scipy.fft import dst
 from scipy.interpolate import make_interp_spline
 from scipy.linalg import block_diag
-from sympy.matrices import dotprodsimp
 
 from ucde.errors import SolveError
 from ucde.filters.path import Path
@@ -92,8 +91,7 @@ class GeodesicSolver:
         if (problem, checked) not in self._solvers:
             limit = MAX_STEPS if problem.start is None else 25 * MAX_STEPS
             settings = SolveSettings(calibration="error" if checked else "global", max_steps=limit)
-            with dotprodsimp(False):  # SymPy would spend minutes simplifying a learned metric's determinant
-                self._solvers[problem, checked] = Solver(problem, settings)
+            self._solvers[problem, checked] = Solver(problem, settings)
         solver = self._solvers[problem, checked]
         start = FilterPosterior(problem, parameters, solver.settings, guess, {}, None) if guess else None
         with np.errstate(all="ignore"):

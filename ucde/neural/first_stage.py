@@ -22,7 +22,7 @@ from ucde.problems.problem import Problem
 from ucde.settings.train import FirstStageSettings
 
 MAX_UNKNOWNS = 200
-TOLERANCE, BUNDLE_TOLERANCE = 1e-6, 1e-4
+TOLERANCE = 1e-6
 BUDGET, FIRST_ORDER_BUDGET, PDE_BUDGET, LONG_BUDGET = 40.0, 10.0, 55.0, 320.0
 USELESS_ERROR = 0.1  # beyond it the linearisation behind the estimate cannot be trusted either
 
@@ -63,7 +63,7 @@ def train_first_stage(
             f"the problem is too large for a network: the limit is {MAX_UNKNOWNS} unknowns; use `ucde solve`"
         )
     began = time.perf_counter()
-    tolerance = settings.tolerance or (BUNDLE_TOLERANCE if problem.priors else TOLERANCE)
+    tolerance = settings.tolerance or TOLERANCE
     effort = Effort(settings.budget or default_budget(problem, settings), GPU_SPEED if device.type == "cuda" else 1.0)
     context = Context(settings, tolerance, effort, np.random.default_rng([settings.seed, 1]), device)
     whole = whole_domain(plan_enforcement(problem, settings.transform.name), focus)

@@ -17,11 +17,21 @@ from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 
+
+@dataclass(frozen=True)
+class _Recipe:
+    depth: int
+    widths: tuple[int, ...]
+    steepness: float  # of the first layer's units
+    points_per_weight: float  # at least, once the residual is small
+    patience: int  # the network grows once this many rounds gain less than `SLOW_GAIN`
+
+
 # Depth pays where a solution steepens into fronts, which takes a nonlinear equation.
-LINEAR_DEPTH, LINEAR_WIDTHS = 3, (12, 16, 21, 26, 32, 39, 48, 58, 70)
-NONLINEAR_DEPTH, NONLINEAR_WIDTHS = 5, (9, 12, 15, 18, 22, 27, 33, 40, 48)
+LINEAR = _Recipe(3, (12, 16, 21, 26, 32, 39, 48, 58, 70), 1.5, 1.5, 5)
+NONLINEAR = _Recipe(5, (9, 12, 15, 18, 22, 27, 33, 40, 48), 0.8, 2.7, 10)
 STEPS_PER_ROUND = 8
-SLOW_ROUNDS, SLOW_GAIN = 4, 1.5  # the network grows once this many rounds gain less than this factor
+SLOW_GAIN = 1.5
 ROUNDS_TO_PAY_OFF = 16  # that the budget must still allow for growing to be worth it
 STALLED_ROUNDS = 40
 WRONG_CURVE = 0.03  # an error this large under a far smaller residual is a false minimum
@@ -65,13 +75,11 @@ def _attempt(context: Context, window: Window, probe: np.ndarray, checks: _Check
     """Train from new weights. False if they settled on a wrong curve while there is budget for another try."""
     problem, settings, effort = window.problem, context.settings, context.effort
     is_linear = compiled(problem, problem.equations).is_linear
-    depth = settings.network.depth or (LINEAR_DEPTH if is_linear else NONLINEAR_DEPTH)
-    widths = iter(
-        [settings.network.width] if settings.network.width else LINEAR_WIDTHS if is_linear else NONLINEAR_WIDTHS
-    )
+    recipe = LINEAR if is_linear else NONLINEAR
+    widths = iter([settings.network.width] if settings.network.width else recipe.widths)
     sizes = np.maximum(rms(window.lift(probe, window.value_terms)), window.scales)
-    window = _widened(context, window, [next(widths)] * depth, probe)
-    sampler, damping = Sampler(context), Damping()
+    window = _widened(context, window, recipe, next(widths), probe)
+    sampler, damping = Sampler(context, recipe.points_per_weight), Damping()
     collocation, residual = sampler.resample(window, sizes)
     kept, checked, leasts, grown = window, None, list[float](), 0
     while True:
@@ -97,14 +105,14 @@ def _attempt(context: Context, window: Window, probe: np.ndarray, checks: _Check
                 return False
         if is_last:
             return True
-        is_slow = len(leasts) > grown + SLOW_ROUNDS and SLOW_GAIN * least > leasts[-1 - SLOW_ROUNDS]
+        is_slow = len(leasts) > grown + recipe.patience and SLOW_GAIN * least > leasts[-1 - recipe.patience]
         if (
             is_slow
             and not sampler.is_overfitted
             and effort.left > ROUNDS_TO_PAY_OFF * cost
             and (width := next(widths, 0))
         ):
-            window, grown = _widened(context, window, [width] * depth, collocation.points), len(leasts)
+            window, grown = _widened(context, window, recipe, width, collocation.points), len(leasts)
             collocation = sampler.resample(window, sizes)[0]
 
 
@@ -112,9 +120,10 @@ def _ends_round(history: list[float], aim: float) -> bool:
     return len(history) > STEPS_PER_ROUND or history[-1] < aim / 3
 
 
-def _widened(context: Context, window: Window, widths: list[int], points: np.ndarray) -> Window:
+def _widened(context: Context, window: Window, recipe: _Recipe, width: int, points: np.ndarray) -> Window:
     """New first-layer units turn at some of the points, which crowd where the residual is."""
-    chosen = points[context.rng.choice(len(points), widths[0])]
+    chosen = points[context.rng.choice(len(points), width)]
     centres = window.inputs(chosen, streams_for([(0,) * len(window.origin)]))[0, :, : points.shape[1]]
     slopes = context.rng.standard_normal(centres.shape) * math.sqrt(2 / max(centres.shape[1], 2))
-    return context.with_network(window, widths, centres, slopes * (1.5 if len(widths) < NONLINEAR_DEPTH else 0.8))
+    widths = [width] * (context.settings.network.depth or recipe.depth)
+    return context.with_network(window, widths, centres, recipe.steepness * slopes)

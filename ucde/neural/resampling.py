@@ -16,6 +16,8 @@ POOL = 4  # candidates for each point of the set
 RENEWAL = 0.3  # the share replaced in a round. Replacing all would let the network forget what old points taught it
 SIDE_SHARE = 4  # points inside for each one on a penalised side
 FEWEST_PER_WEIGHT, MOST_PER_WEIGHT = 1.5, 6.0
+FINE = 1e-4  # a residual below which more points for each weight repay their cost
+SETTLED = 3e-3  # a residual at which the solution has its final shape
 OVERFITTED = 4.0  # the residual at new points over that at the training points
 
 
@@ -30,16 +32,19 @@ class _Set:
 
 
 class Sampler:
-    def __init__(self, context: Context) -> None:
-        self.context, self.per_weight, self.is_overfitted = context, FEWEST_PER_WEIGHT, False
+    def __init__(self, context: Context, when_fine: float) -> None:
+        self.context, self.when_fine, self.per_weight = context, when_fine, FEWEST_PER_WEIGHT
+        self.is_overfitted = self.is_settled = False
         self.sets: dict[tuple[Relation, ...], _Set] = {}
 
     def resample(self, window: Window, sizes: np.ndarray, trained_to: float = math.inf) -> tuple[Collocation, float]:
         """The next points, and the root-mean-square residual on a pool that training has not seen."""
         problem, settings = window.problem, self.context.settings
         count = settings.collocation.points or int(200 + self.per_weight * window.network.size / math.sqrt(len(sizes)))
-        # Crowded points keep some of their extra weight, except beside penalised sides, whose corners may be singular.
-        power = 1.0 if window.soft_conditions else 0.5
+        # Crowded points keep some extra weight until fronts are in place; after that the error is made elsewhere.
+        # Beside penalised sides they never do, since corners there may be singular.
+        self.is_settled |= trained_to < SETTLED
+        power = 1.0 if window.soft_conditions or self.is_settled else 0.5
         inside, square = self._renew(window, problem.equations, sizes, count)
         sides = []
         for condition in window.soft_conditions:
@@ -49,8 +54,9 @@ class Sampler:
             sides.append((side.points, settings.transform.weight * side.shares(power)))
             square += settings.transform.weight * side_square
         self.is_overfitted = math.sqrt(square) > OVERFITTED * trained_to
+        fewest = self.when_fine if trained_to < FINE else FEWEST_PER_WEIGHT
         self.per_weight = float(
-            np.clip(self.per_weight * (1.15 if self.is_overfitted else 0.93), FEWEST_PER_WEIGHT, MOST_PER_WEIGHT)
+            np.clip(self.per_weight * (1.15 if self.is_overfitted else 0.93), fewest, MOST_PER_WEIGHT)
         )
         return Collocation(inside.points, inside.shares(power), tuple(sides)), math.sqrt(square)
 

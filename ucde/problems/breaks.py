@@ -23,13 +23,13 @@ Curve = Callable[[np.ndarray], np.ndarray]  # an ODE's `problem.terms` at positi
 
 
 @dataclass(frozen=True)
-class _Features:
+class Features:
     triggers: list[sympy.Expr]  # of switches, inner ones first
     peaks: list[tuple[sympy.Expr, sympy.Expr]]  # an inner expression, and a function that may peak where it vanishes
 
 
 @lru_cache(maxsize=64)
-def _features(problem: Problem) -> _Features:
+def features_of(problem: Problem) -> Features:
     triggers: dict[sympy.Expr, None] = {}
     peaks: dict[tuple[sympy.Expr, sympy.Expr], None] = {}
     for relation in (*problem.equations, *problem.conditions):
@@ -39,7 +39,7 @@ def _features(problem: Problem) -> _Features:
             elif type(node).__name__ in SATURATING or (node.is_Pow and not _is_low_power(node.exp)):
                 parts = (part for part in sympy.preorder_traversal(node) if part.is_Function or part.is_Pow)
                 peaks |= {(part.args[0], node): None for part in parts}
-    return _Features(list(triggers), list(peaks))
+    return Features(list(triggers), list(peaks))
 
 
 def _is_low_power(exponent: sympy.Expr) -> bool:
@@ -96,7 +96,7 @@ def _across_peaks(along: Along, function: sympy.Expr, centres: np.ndarray, low: 
 def jumps(problem: Problem, axis: int, low: float, high: float, parameters: np.ndarray | None = None) -> np.ndarray:
     """Steps and kinks at fixed positions strictly between `low` and `high`, in order."""
     along, found = _on_axis(problem, axis, parameters), np.empty(0)
-    for trigger in _features(problem).triggers:
+    for trigger in features_of(problem).triggers:
         if _depends_only_on(problem, axis, trigger):
             # Two sign changes may share a cell of the scan, on either side of a kink or a turning point.
             grid = np.union1d(np.linspace(low, high, SCAN_POINTS), found)
@@ -125,7 +125,7 @@ def pulses(problem: Problem, axis: int, low: float, high: float, parameters: np.
 
     It sits where an inner expression vanishes or turns. A feature of several variables is cut through its centre.
     """
-    peaks, found = _features(problem).peaks, list[float]()
+    peaks, found = features_of(problem).peaks, list[float]()
     for inner, function in peaks:
         if not _depends_only_on(problem, axis, inner) or terms_in([function]):
             continue
@@ -148,7 +148,7 @@ def crossings(
 
     They can be found only once there is a curve, so a solver checks its answer against them.
     """
-    features, (low, high) = _features(problem), grid[[0, -1]]
+    features, (low, high) = features_of(problem), grid[[0, -1]]
     values = problem.parameter_values() if parameters is None else parameters
     symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in problem.terms)]
 

@@ -6,6 +6,7 @@ import numpy as np
 import sympy
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
+from sympy.matrices import dotprodsimp
 
 from ucde.errors import InputError
 from ucde.problems.compiled import evaluate
@@ -73,7 +74,8 @@ def explicit_form(problem: Problem) -> tuple[sympy.Expr, ...] | None:
         remaining = [symbol for symbol in highest if symbol not in solved]
         system = sympy.Matrix([residual.xreplace(solved) for residual in coupled])
         matrix, rest = system.jacobian(remaining), system.xreplace(dict.fromkeys(remaining, sympy.S.Zero))
-        if (determinant := matrix.det(method="laplace")) == 0:
-            return None
-        solved |= dict(zip(remaining, -matrix.adjugate(method="laplace") * rest / determinant))
+        with dotprodsimp(False):  # SymPy would spend minutes simplifying large entries
+            if (determinant := matrix.det(method="laplace")) == 0:
+                return None
+            solved |= dict(zip(remaining, -matrix.adjugate(method="laplace") * rest / determinant))
     return tuple(solved[symbol] for symbol in highest)

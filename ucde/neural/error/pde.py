@@ -70,7 +70,7 @@ def solve_pde_error(solution: Solution, box: Box, uncertain: np.ndarray, sizes: 
         if level > (box != problem.domain) and np.all(
             field.rms(change) <= AGREEMENT * field.rms(field.error) + 1e-14 * sizes
         ):
-            break
+            return replace(field, doubt=change / 4)  # what change is left is mostly the interpolation's
     assert field is not None
     return field
 
