@@ -28,6 +28,7 @@ def train(
     def run(settings: TrainSettings, focus: Focus | None = None) -> Posterior:
         return fit(lambda device: run_stages(checked, settings, device, folder, focus), settings.device, observer)
 
+    posterior: Posterior
     if checked.priors or checked.data:
         from ucde.inputs.jobs import train_uncertain
 
