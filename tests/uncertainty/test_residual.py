@@ -69,3 +69,10 @@ def test_a_saved_run_predicts_the_same(tmp_path):
     posterior, t = ucde.train("van_der_pol"), np.linspace(-3, 30, 50)
     posterior.save(tmp_path)
     assert ucde.load(tmp_path).predict(t).equals(posterior.predict(t))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_error_aware_band_covers_wherever_the_first_stages_does(seed):
+    t = np.linspace(2, 3, 50)[:, None]
+    posterior = ucde.train("squared_exp", method={"name": "nlm", "noise": "residual"}, seed=seed)
+    assert coverage(posterior.marginals(t), np.exp(-(t**2))) == 1

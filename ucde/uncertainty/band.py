@@ -73,13 +73,13 @@ class ResidualBand:
             result[rows] = estimate.deviation_at(points[rows])
         return result
 
-    def draws(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Errors as whole functions: the deviation times a smooth Gaussian process of unit variance."""
+    def waves(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A smooth Gaussian process of unit variance. Times a deviation, it gives errors as whole functions."""
         low, high = np.transpose(self.problem.domain)
         waves, unknowns = 32, len(self.problem.unknowns)
         phases = (points[:, : len(low)] - low) / (high - low) @ (5 * rng.standard_normal((len(low), waves)))
         features = np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(waves)
-        return self.deviation(points) * (features @ rng.standard_normal((count, 2 * waves, unknowns)))
+        return features @ rng.standard_normal((count, 2 * waves, unknowns))
 
     def state(self) -> State:
         return {str(level): estimate.state() for level, estimate in self._plain.items()}

@@ -24,12 +24,17 @@ class ErrorAwarePosterior(Posterior):
     def first_stage(self, points: Array) -> Array | None:
         return self.inner.first_stage(points)
 
+    def _error_of(self, mean: Array, points: Array) -> Array:
+        """The estimate is of the first stage's error, and this mean may have strayed from the first stage."""
+        return self.band.deviation(points) + np.abs(mean - self.band.first.solution.values(points))
+
     def marginals(self, points: Array) -> Normal:
         belief = self.inner.marginals(points)
-        return Normal(belief.mean, np.hypot(belief.std, self.band.deviation(points)))
+        return Normal(belief.mean, np.hypot(belief.std, self._error_of(belief.mean, points)))
 
     def draws(self, points: Array, count: int, seed: int) -> Array:
-        errors = self.band.draws(points, count, np.random.default_rng([seed, 4]))
+        waves = self.band.waves(points, count, np.random.default_rng([seed, 4]))
+        errors = self._error_of(self.inner.marginals(points).mean, points) * waves
         return self.inner.draws(points, count, seed) + errors
 
     def state(self) -> State:

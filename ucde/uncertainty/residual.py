@@ -26,7 +26,8 @@ class ResidualPosterior(Posterior):
         return Normal(self.first_stage(points), self.band.deviation(points))
 
     def draws(self, points: Array, count: int, seed: int) -> Array:
-        return self.first_stage(points) + self.band.draws(points, count, np.random.default_rng(seed))
+        belief = self.marginals(points)
+        return belief.mean + belief.std * self.band.waves(points, count, np.random.default_rng(seed))
 
     def state(self) -> State:
         return {"first": self.band.first.state(), "band": self.band.state()}
