@@ -6,15 +6,17 @@ from functools import cache
 import numpy as np
 import sympy
 
-from ucde.filters.lookout import lookout_for
+from ucde.evaluation.probes import probed_pulses
 from ucde.marginals import Array
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.compiled import compile_expressions
+from ucde.problems.crossings import Crossings, has_crossings
 from ucde.problems.initial import explicit_form, state_terms
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 
 MAX_WORK = 8e7  # for one solution, in operations on one number: a second or two
+PROBING_WORK = 2e7
 CALL_COST = 300  # of one evaluation, with the integrator's share
 
 
@@ -43,7 +45,7 @@ class FirstOrder:
         self.function = compile_expressions(expressions, arguments)
         self.cost = sum(1 for expression in expressions for _ in sympy.preorder_traversal(expression))
         self.first_branch = np.zeros(len(self.highest))  # an implicit equation may have several roots to follow
-        self.breaks, self.lookout = cache(self._breaks), lookout_for(problem)
+        self.breaks, self.probed = cache(self._breaks), list[Array]()
         self.term_rows = [position.get(term.moved(None), 0) for term in problem.terms]
         self.restart()
 
@@ -51,11 +53,28 @@ class FirstOrder:
         self.work_left, self.branch = share * MAX_WORK, self.first_branch
 
     def _breaks(self, low: float, high: float) -> Array:
-        return np.union1d(jumps(self.problem, 0, low, high), pulses(self.problem, 0, low, high))
+        found = np.union1d(jumps(self.problem, 0, low, high), pulses(self.problem, 0, low, high))
+        for pulse in self.probed:
+            if not ((pulse[0] <= found) & (found <= pulse[-1])).any():
+                found = np.union1d(found, pulse[(low < pulse) & (pulse < high)])
+        return found
+
+    def probe(self, states_at: Callable[[Array], Array]) -> None:
+        """Look for pulses along a curve that is known on the domain."""
+        problem = self.problem
+        places = [place.position for condition in problem.conditions for place in condition.places]
+        cost = (self.cost + 20 * len(self.terms)) * (1 if self.is_explicit else 10)
+
+        def slope(t: Array) -> Array:
+            return self.highest_derivatives(t, states_at(np.clip(t, *problem.domain[0])))
+
+        self.restart(np.inf)
+        self.probed = probed_pulses(slope, np.unique([*problem.extent[0], *places]), int(PROBING_WORK / cost))
+        self.restart()
 
     def missed(self, mesh: Array, states_at: Callable[[Array], Array]) -> Array:
         """Positions inside narrow features of the unknowns that hold no node of a solution's mesh."""
-        if self.lookout is None or len(mesh) < 2:
+        if not has_crossings(self.problem) or len(mesh) < 2:
             return np.empty(0)
 
         def curve(t: Array) -> Array:
@@ -63,7 +82,7 @@ class FirstOrder:
             return np.concatenate([states, self.highest_derivatives(t, states)])[self.term_rows]
 
         self.restart(np.inf)
-        return self.lookout.missed(mesh, curve(mesh), curve, np.array(self.parameters))
+        return Crossings(self.problem, curve, mesh, curve(mesh), np.array(self.parameters)).missed()
 
     def slope(self, t: float | Array, state: Array) -> Array:
         return np.concatenate([state, self.highest_derivatives(t, state)])[self.slope_rows]

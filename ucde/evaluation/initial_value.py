@@ -9,8 +9,8 @@ import numpy as np
 from scipy.integrate import DOP853, LSODA, DenseOutput, OdeSolver
 
 from ucde.evaluation.first_order import MAX_WORK, FirstOrder, NoReference
-from ucde.filters.lookout import MAX_ROUNDS, with_stops
 from ucde.marginals import Array
+from ucde.problems.crossings import MAX_ROUNDS, has_crossings, with_stops
 
 ROUGH, TIGHTEST = 1e-6, 1e-13
 ROUGH_SHARE = 0.1  # of the work allowed
@@ -90,7 +90,7 @@ def _pass(
                 solver.step()
                 if solver.status == "failed" or solver.t == solver.t_old or not np.isfinite(solver.y).all():
                     raise NoReference
-                if system.lookout:
+                if has_crossings(system.problem):
                     steps.append((origin, solver.dense_output()))
                 if done < len(times) and distances[done] <= solver.t:
                     reached = int(np.searchsorted(distances, solver.t, side="right"))

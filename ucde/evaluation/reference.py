@@ -26,7 +26,7 @@ Reference = Callable[[Array], tuple[Array, Array]]
 
 
 def reference_solution(source: Mapping[str, Any], posterior: Posterior) -> Reference | None:
-    """The posterior only tells which solution is meant, where an equation has several."""
+    """The posterior only tells which solution is meant, where there are several, and where to look for pulses."""
     problem = posterior.problem
     if problem.priors:
         return None
@@ -53,16 +53,15 @@ def reference_solution(source: Mapping[str, Any], posterior: Posterior) -> Refer
 def _two_solutions(posterior: Posterior, times: Array) -> tuple[Array, Array]:
     """A good solution and a better one, at increasing times."""
     problem, system = posterior.problem, FirstOrder(posterior.problem)
+    guess = _as_states(posterior, system)
+    system.probe(guess)
     inner: list[States]
     if problem.start is None:
-        guess = _as_states(posterior, system)
         two_point = TwoPoint(system, guess)
         low, high, inner = two_point.edges[0], two_point.edges[-1], list(two_point.solutions())
     else:
         state = initial_state(problem)
         low, high, inner = problem.start, problem.start, [lambda t: np.tile(state[:, None], len(t))] * 2
-        if not system.is_explicit:
-            _as_states(posterior, system)
     solutions = [states_at(np.clip(times, low, high)) for states_at in inner]
     for start, rows in ((low, np.flatnonzero(times < low)[::-1]), (high, np.flatnonzero(times > high))):
         if len(rows):
@@ -79,7 +78,7 @@ def _as_states(posterior: Posterior, system: FirstOrder) -> States:
     problem = posterior.problem
     times = np.linspace(*problem.domain[0], 401)
     mean = posterior.marginals(times[:, None]).mean
-    spline = make_interp_spline(times, mean, k=max(5, int(problem.orders.max()) + 1))
+    spline = make_interp_spline(times, np.nan_to_num(mean), k=max(5, int(problem.orders.max()) + 1))
     anchor = times[0] if problem.start is None else problem.start
     system.first_branch = np.array([spline(anchor, term.orders[0])[term.unknown] for term in system.highest])
     system.restart()

@@ -8,11 +8,11 @@ import sympy
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching, reverse_cuthill_mckee
 
-from ucde.filters.lookout import lookout_for
 from ucde.filters.path import Path
 from ucde.filters.tape import Program
 from ucde.marginals import Array
-from ucde.problems.breaks import crossings, jumps, pulses
+from ucde.problems.breaks import jumps, pulses
+from ucde.problems.crossings import Crossings, has_crossings
 from ucde.problems.functions import floor, heaviside
 from ucde.problems.initial import explicit_form
 from ucde.problems.problem import Problem
@@ -45,7 +45,6 @@ class Equations:
         self.inputs = range((self.top + 1) * self.size)
         slots = {term.symbol: self.slot(term) for term in problem.terms}
         self.program = Program(self.residuals, slots, len(self.inputs), problem.parameter_symbols)
-        self.lookout = lookout_for(problem)
         self._breaks: tuple[bytes, Array, Array] | None = None
 
     def slot(self, term: Term) -> int:
@@ -73,18 +72,17 @@ class Equations:
 
     def missed(self, path: Path, parameters: Array) -> Array:
         """Positions inside narrow features of the unknowns that the path's steps passed over."""
-        if self.lookout is None:
-            return np.empty(0)
-        return self.lookout.missed(
-            path.mesh, self._terms(path, path.at_nodes), partial(self.terms_on, path), parameters
-        )
+        return self._crossings(path, parameters).missed() if has_crossings(self.problem) else np.empty(0)
+
+    def _crossings(self, path: Path, parameters: Array) -> Crossings:
+        curve, at_nodes = partial(self.terms_on, path), self._terms(path, path.at_nodes)
+        return Crossings(self.problem, curve, path.mesh, at_nodes, parameters)
 
     def switching_error(self, path: Path, parameters: Array) -> float:
         """Relative. Each solve locates a jump in the unknowns to the same rounding, so no finer one shows this."""
         if not self._jumps_with_unknowns:
             return 0.0
-        steps, _ = crossings(self.problem, partial(self.terms_on, path), np.unique(path.mesh), parameters)
-        return SWITCHING_ERROR * len(steps) ** 1.5
+        return SWITCHING_ERROR * len(self._crossings(path, parameters).switches()) ** 1.5
 
     @cached_property
     def _jumps_with_unknowns(self) -> bool:
@@ -111,9 +109,3 @@ class Equations:
         unknowns = reverse_cuthill_mckee(pattern[matched]).astype(np.int64)
         equations = matched[unknowns].astype(np.int64)
         return equations, unknowns, int(np.abs(np.argsort(equations)[rows] - np.argsort(unknowns)[columns]).max())
-
-
-def inside(low: Array | float, high: Array | float) -> tuple[Array, Array]:
-    """The ends of a piece between jumps, moved in just far enough for every switch to be on that side."""
-    margin = 1e-12 * np.subtract(high, low) + 1e-14 * np.maximum(np.abs(low), np.abs(high))
-    return low + margin, high - margin

@@ -9,14 +9,15 @@ import numpy as np
 
 from ucde.errors import InputError
 from ucde.filters.attempt import Attempt, Process, Spread
-from ucde.filters.equations import Equations, inside
-from ucde.filters.lookout import MAX_ROUNDS, unsettled, with_stops
+from ucde.filters.equations import Equations
 from ucde.filters.marching import DENSE_UNKNOWNS, March, Plan, Stiff, Structure, affordable_steps, drifting_chain
 from ucde.filters.meshes import between
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.filters.starting import Start, start
 from ucde.marginals import Array
+from ucde.problems.breaks import inside
+from ucde.problems.crossings import MAX_ROUNDS, unsettled, with_stops
 from ucde.settings.solve import SolveSettings
 
 MOST_DENSE_UNKNOWNS = 60  # where nothing but a joint covariance will do

@@ -7,7 +7,6 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.filters.chain import Chain, Layout, nodes_of, squared_innovations
 from ucde.filters.conditions import Conditions
-from ucde.filters.equations import inside
 from ucde.filters.kernels.gaussian import filter_linear
 from ucde.filters.kernels.interpreter import Tape
 from ucde.filters.kernels.stepping import SMALLEST
@@ -15,6 +14,7 @@ from ucde.filters.path import Path
 from ucde.filters.prior import binomials, factorials, noise_factor
 from ucde.filters.tape import evaluate
 from ucde.marginals import Array
+from ucde.problems.breaks import inside
 
 DIFFUSE = 1e13  # the deviation of what is unknown beforehand, relative to one step's noise
 DRAWS = 4

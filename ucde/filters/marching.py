@@ -9,7 +9,7 @@ import numpy as np
 
 from ucde.errors import SolveError
 from ucde.filters.chain import Chain, Layout, nodes_of, squared_innovations
-from ucde.filters.equations import Equations, inside
+from ucde.filters.equations import Equations
 from ucde.filters.kernels import stepping
 from ucde.filters.kernels.banded import Band
 from ucde.filters.kernels.gaussian import Record, filter_linear
@@ -20,6 +20,7 @@ from ucde.filters.prior import binomials, factorials, noise_factor
 from ucde.filters.starting import Start, sides_of
 from ucde.filters.tape import evaluate, seeded
 from ucde.marginals import Array
+from ucde.problems.breaks import inside
 
 Structure = Literal["shared", "dense", "banded"]
 MEAN_BYTES = 500 * 2**20  # of one attempt's states

@@ -11,14 +11,15 @@ import numpy as np
 
 from ucde.errors import InputError, SolveError
 from ucde.filters.attempt import Attempt, Process, Spread
-from ucde.filters.equations import Equations, inside
+from ucde.filters.equations import Equations
 from ucde.filters.initial_value import Stretches
 from ucde.filters.kernels.stages import take_steps
-from ucde.filters.lookout import unsettled
 from ucde.filters.marching import affordable_steps
 from ucde.filters.path import Path, locate
 from ucde.filters.prior import binomials
 from ucde.marginals import Array
+from ucde.problems.breaks import inside
+from ucde.problems.crossings import unsettled
 from ucde.settings.solve import SolveSettings
 
 # Euler's method, the midpoint rule and Heun's third-order method. At order 3 the identity needs a last node of 2/3.

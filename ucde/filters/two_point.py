@@ -10,11 +10,11 @@ from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
 from ucde.filters.guess import first_guess
 from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
-from ucde.filters.lookout import unsettled
 from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes, subdivided
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
+from ucde.problems.crossings import unsettled
 from ucde.problems.poles import crosses_pole
 from ucde.settings.solve import SolveSettings
 
@@ -195,7 +195,7 @@ class TwoPoint:
             if len(missed):
                 if adaptation == ADAPTATIONS - 1:
                     raise unsettled(self.equations.problem, missed)
-                mesh, coarsenings = np.sort(np.append(mesh, missed)), 0
+                mesh, coarsenings = np.sort(np.append(mesh, np.setdiff1d(missed, mesh))), 0
                 mesh = spread_nodes(mesh, at_nodes(np.diff(mesh)) / 2, self.fixed, self.order + 1)
                 continue
             if excess.max() < 4:

@@ -12,7 +12,7 @@ from ucde.neural.focus import Focus
 from ucde.neural.network import Network
 from ucde.neural.window import Window
 from ucde.posterior import State
-from ucde.problems.breaks import crossings
+from ucde.problems.crossings import Crossings, has_crossings
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 
@@ -63,8 +63,11 @@ class Solution:
         def curve(x: np.ndarray) -> np.ndarray:
             return self.evaluate(np.column_stack([x, np.tile(uncertain, (len(x), 1))]), self.problem.terms)
 
+        if not has_crossings(self.problem):
+            return np.empty(0), np.empty(0)
         grid = np.interp(np.arange(0, len(edges) - 0.9, 0.25), np.arange(len(edges)), edges)
-        return crossings(self.problem, curve, grid, self.problem.parameter_values(uncertain))
+        found = Crossings(self.problem, curve, grid, curve(grid), self.problem.parameter_values(uncertain))
+        return found.switches(), found.pulses()
 
     def state(self) -> State:
         first, index_of = self.windows[0], {window: index for index, window in enumerate(self.windows)}

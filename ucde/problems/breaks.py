@@ -1,171 +1,196 @@
-"""Positions where the equations change abruptly, which no step or set of points may pass over unseen."""
+"""Positions on an axis where the equations change abruptly, which no step or set of points may pass over unseen."""
 
-from collections.abc import Callable, Iterable
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import sympy
 
-from ucde.errors import InputError
-from ucde.problems.compiled import evaluate
+from ucde.errors import InputError, SolveError
 from ucde.problems.functions import Switch
+from ucde.problems.intervals import Array
+from ucde.problems.narrow import (
+    NEGLIGIBLE,
+    STEEP,
+    TAIL_ORDER,
+    Cells,
+    Formula,
+    bracketed_zeros,
+    may_be_narrow,
+    refine,
+    sign_changes,
+)
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import terms_in
 
-SCAN_POINTS = 20_001
 MAX_BREAKS = 2_000
-PULSE_WIDTHS = np.array([-6, -2, 0, 2, 6])
-SATURATING = ("exp", "tanh", "erf", "erfc", "atan")  # with negative powers, these can make a pulse
-
-Along = Callable[[sympy.Expr, np.ndarray], np.ndarray]  # an expression's values at positions on an axis
-Curve = Callable[[np.ndarray], np.ndarray]  # an ODE's `problem.terms` at positions, as (terms, positions)
+FIRST_CELLS = 16  # every solver takes at least this many steps, so it sees what is smooth on them
+HIDDEN_PEAK = 10.0  # times the effect at both ends of a cell
+UNRESOLVED_SHARE = 1e-8  # of a term's integral, which may hide in cells as short as rounding
 
 
 @dataclass(frozen=True)
 class Features:
     triggers: list[sympy.Expr]  # of switches, inner ones first
-    peaks: list[tuple[sympy.Expr, sympy.Expr]]  # an inner expression, and a function that may peak where it vanishes
+    known: list[sympy.Expr]  # parts that hold no unknown and may be narrow
+    moving: list[sympy.Expr]  # terms of the equations in which a function of the unknowns may be narrow
 
 
 @lru_cache(maxsize=64)
 def features_of(problem: Problem) -> Features:
-    triggers: dict[sympy.Expr, None] = {}
-    peaks: dict[tuple[sympy.Expr, sympy.Expr], None] = {}
-    for relation in (*problem.equations, *problem.conditions):
-        for node in sympy.postorder_traversal(relation.residual):
-            if isinstance(node, Switch):
-                triggers[node.trigger] = None
-            elif type(node).__name__ in SATURATING or (node.is_Pow and not _is_low_power(node.exp)):
-                parts = (part for part in sympy.preorder_traversal(node) if part.is_Function or part.is_Pow)
-                peaks |= {(part.args[0], node): None for part in parts}
-    return Features(list(triggers), list(peaks))
+    residuals = [relation.residual for relation in (*problem.equations, *problem.conditions)]
+    residuals = list(filter(may_be_narrow, residuals))
+    switches = (node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch))
+    terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))
+    return Features(
+        list(dict.fromkeys(switch.trigger for switch in switches)),
+        list(dict.fromkeys(part for residual in residuals for part in _known_parts(residual))),
+        list(dict.fromkeys(filter(_is_narrow_in_unknowns, terms))),
+    )
 
 
-def _is_low_power(exponent: sympy.Expr) -> bool:
-    return bool(exponent.is_comparable and 0 < exponent < 20)
+def _known_parts(expression: sympy.Expr) -> Iterator[sympy.Expr]:
+    if not may_be_narrow(expression):
+        return
+    if not expression.is_Add and not terms_in([expression]):
+        yield expression
+        return
+    parts = expression.args
+    if expression.is_Mul:  # one factor may lift another's tail, so they stay together
+        known = [factor for factor in parts if not terms_in([factor])]
+        parts = (sympy.Mul(*known), *(factor for factor in parts if factor not in known))
+    for part in parts:
+        yield from _known_parts(part)
 
 
-def _depends_only_on(problem: Problem, axis: int, expression: sympy.Expr) -> bool:
-    return expression.free_symbols - set(problem.parameter_symbols) == {problem.variable_symbols[axis]}
+def _is_narrow_in_unknowns(expression: sympy.Expr) -> bool:
+    if not may_be_narrow(expression) or not terms_in([expression]):
+        return False
+    return not (expression.is_Add or expression.is_Mul) or any(map(_is_narrow_in_unknowns, expression.args))
 
 
-def _on_axis(problem: Problem, axis: int, parameters: np.ndarray | None) -> Along:
-    values = problem.parameter_values() if parameters is None else parameters
-    symbols = [problem.variable_symbols[axis], *problem.parameter_symbols]
-    return lambda expression, x: evaluate([expression], symbols, [x, *values])[..., 0]
+def constants_of(problem: Problem, parameters: Array | None) -> dict[sympy.Symbol, float]:
+    return dict(zip(problem.parameter_symbols, problem.parameter_values() if parameters is None else parameters))
 
 
-def _sign_changes(along: Along, expression: sympy.Expr, grid: np.ndarray) -> np.ndarray:
-    signs = np.sign(along(expression, grid))
-    nonzero = signs != 0
-    # The edge of a stretch of zeros counts, as does a single zero.
-    edges = ~nonzero & (np.r_[False, nonzero[:-1]] | np.r_[nonzero[1:], False])
-    cells = np.flatnonzero(signs[:-1] * signs[1:] < 0)[: 2 * MAX_BREAKS]
-    low, high, rows = grid[cells], grid[cells + 1], np.arange(len(cells))
-    for _ in range(11 if len(cells) else 0):
-        cuts = np.linspace(low, high, 33, axis=1)
-        changed = np.sign(along(expression, cuts[:, 1:])) != signs[cells, None]
-        first = np.where(changed.any(axis=1), changed.argmax(axis=1), 31)
-        low, high = cuts[rows, first], cuts[rows, first + 1]
-    return np.sort(np.r_[high, grid[edges]])
+def _on_axis(problem: Problem, axis: int, expressions: list[sympy.Expr], parameters: Array | None) -> list[Formula]:
+    variable, fixed = problem.variable_symbols[axis], set(problem.parameter_symbols)
+    chosen = (expression for expression in expressions if expression.free_symbols - fixed == {variable})
+    return [Formula(expression, [variable], constants_of(problem, parameters)) for expression in chosen]
 
 
-def _distinct(positions: Iterable[float], low: float, high: float) -> np.ndarray:
-    gap = 1e-13 * max(abs(low), abs(high))
-    inside = np.array(sorted(x for x in positions if low + gap < x < high - gap))
-    return inside[np.diff(inside, prepend=-np.inf) > gap]
+def inside(low: Array | float, high: Array | float) -> tuple[Array, Array]:
+    """The ends of a piece between jumps, moved in just far enough for every switch to be on that side."""
+    margin = 1e-12 * np.subtract(high, low) + 1e-14 * np.maximum(np.abs(low), np.abs(high))
+    return low + margin, high - margin
 
 
-def _across_peaks(along: Along, function: sympy.Expr, centres: np.ndarray, low: float, high: float) -> np.ndarray:
-    """A peak's width is how far from its centre the function has made half of its change."""
-    if not 0 < len(centres) <= MAX_BREAKS:
-        return np.empty(0)
-    distances = (high - low) / (2 * len(centres)) * 2.0 ** -np.arange(40, -1, -1)
-    sides = np.array([-1, 1])[:, None, None] * distances
-    with np.errstate(invalid="ignore"):
-        change = np.abs(along(function, centres[:, None] + sides) - along(function, centres)[:, None]).max(axis=0)
-        most = change.max(axis=1, keepdims=True)
-        reached = np.argmax(change >= most / 2, axis=1)
-        # A function that comes back is an oscillation and no pulse.
-        settles = np.all(np.diff(change, axis=1) >= -1e-3 * most, axis=1)
-    narrow = settles & (reached > 0) & (distances[reached] < distances[-1] / 20)
-    return (centres[narrow, None] + distances[reached[narrow], None] * PULSE_WIDTHS).ravel()
+def cells_between(edges: Array, steps: Array) -> tuple[Array, Array]:
+    """The ends of the cells between all these positions, in order. No cell touches one of the `steps`."""
+    edges = np.union1d(edges, steps)
+    if not len(steps):
+        return edges[:-1], edges[1:]
+    low, high = inside(edges[:-1], edges[1:])
+    is_step = np.isin(edges, steps)
+    low, high = np.where(is_step[:-1], low, edges[:-1]), np.where(is_step[1:], high, edges[1:])
+    return low[low < high], high[low < high]
 
 
-def jumps(problem: Problem, axis: int, low: float, high: float, parameters: np.ndarray | None = None) -> np.ndarray:
+def distinct(positions: Iterable[float], low: float, high: float) -> Array:
+    """Those strictly between `low` and `high`, in order, and more than rounding apart."""
+    ordered = np.sort(np.fromiter(positions, float))
+    gaps = 1e-13 * np.abs(ordered)
+    is_new = np.diff(ordered, prepend=-np.inf) > gaps
+    return ordered[is_new & (low + gaps < ordered) & (ordered < high - gaps)]
+
+
+def jumps(problem: Problem, axis: int, low: float, high: float, parameters: Array | None = None) -> Array:
     """Steps and kinks at fixed positions strictly between `low` and `high`, in order."""
-    along, found = _on_axis(problem, axis, parameters), np.empty(0)
-    for trigger in features_of(problem).triggers:
-        if _depends_only_on(problem, axis, trigger):
-            # Two sign changes may share a cell of the scan, on either side of a kink or a turning point.
-            grid = np.union1d(np.linspace(low, high, SCAN_POINTS), found)
-            grid = np.union1d(grid, _turning_points(along, trigger, problem.variable_symbols[axis], grid))
-            found = _distinct([*found, *_sign_changes(along, trigger, grid)], low, high)
-        if len(found) > MAX_BREAKS:
-            raise InputError(f"equations: they switch more than {MAX_BREAKS:,} times; shorten the domain")
-    return found
+    return _jumps(problem, axis, low, high, None if parameters is None else tuple(parameters))
 
 
-def _turning_points(along: Along, expression: sympy.Expr, variable: sympy.Symbol, grid: np.ndarray) -> np.ndarray:
-    slope = expression.diff(variable)
-    return _sign_changes(along, slope, grid) if slope.has(variable) else np.empty(0)
+@lru_cache(maxsize=64)
+def _jumps(problem: Problem, axis: int, low: float, high: float, parameters: tuple[float, ...] | None) -> Array:
+    values = None if parameters is None else np.array(parameters)
+    found: dict[sympy.Expr, Array] = {}
+    for trigger in _on_axis(problem, axis, features_of(problem).triggers, values):
+        inner = [found.get(switch.trigger, np.empty(0)) for switch in trigger.expression.atoms(Switch)]
+        cells = cells_between(np.linspace(low, high, FIRST_CELLS + 1), np.concatenate([[], *inner]))
+        brackets = sign_changes(trigger, *cells)
+        if brackets is not None and len(brackets[0]) <= 2 * MAX_BREAKS:
+            found[trigger.expression] = bracketed_zeros(trigger, *brackets)
+        if trigger.expression not in found or len(found[trigger.expression]) > 2 * MAX_BREAKS:
+            raise _too_many("switch")
+    positions = np.concatenate([[], *found.values()])
+    # A zero at the origin is bracketed from its side, to within the rounding of the whole range.
+    positions = distinct(np.where(np.abs(positions) < 1e-17 * (high - low), 0.0, positions), low, high)
+    if len(positions) > MAX_BREAKS:
+        raise _too_many("switch")
+    return positions
 
 
-def _centres(
-    problem: Problem, axis: int, inner: sympy.Expr, ends: tuple[float, float], parameters: np.ndarray | None
-) -> np.ndarray:
-    along, grid = _on_axis(problem, axis, parameters), np.linspace(*ends, SCAN_POINTS)
-    turns = _turning_points(along, inner, problem.variable_symbols[axis], grid)
-    return np.union1d(_sign_changes(along, inner, grid), turns)
+def _too_many(verb: str) -> InputError:
+    return InputError(f"equations: they {verb} more than {MAX_BREAKS:,} times; shorten the domain")
 
 
-def pulses(problem: Problem, axis: int, low: float, high: float, parameters: np.ndarray | None = None) -> np.ndarray:
-    """Positions across each smooth feature that is far narrower than its surroundings, such as exp(-((t - 1)/0.001)^2).
+def pulses(problem: Problem, axis: int, low: float, high: float, parameters: Array | None = None) -> Array:
+    """Positions across each smooth feature of this variable that is far narrower than the range."""
+    return _pulses(problem, axis, low, high, None if parameters is None else tuple(parameters))
 
-    It sits where an inner expression vanishes or turns. A feature of several variables is cut through its centre.
-    """
-    peaks, found = features_of(problem).peaks, list[float]()
-    for inner, function in peaks:
-        if not _depends_only_on(problem, axis, inner) or terms_in([function]):
+
+@lru_cache(maxsize=64)
+def _pulses(problem: Problem, axis: int, low: float, high: float, parameters: tuple[float, ...] | None) -> Array:
+    values = None if parameters is None else np.array(parameters)
+    found, steps = [np.empty(0)], _jumps(problem, axis, low, high, parameters)
+    for part in _on_axis(problem, axis, features_of(problem).known, values):
+        own_steps = steps if part.expression.has(Switch) else steps[:0]
+        starts, ends = cells_between(np.linspace(low, high, FIRST_CELLS + 1), own_steps)
+        cells = refine(part, starts[None], ends[None], switches=False)
+        if len(cells) > len(starts):
+            require_resolved(problem, cells, [axis])
+            found.append(stops_across(cells))
+    positions = distinct(np.concatenate(found), low, high)
+    if len(steps) and len(positions):  # the edge of a cell beside a step stands for that step
+        bounds = np.r_[low, steps, high]
+        piece = bounds.searchsorted(positions)
+        margins = 2 * (inside(bounds[piece - 1], bounds[piece])[0] - bounds[piece - 1])
+        positions = positions[np.minimum(positions - bounds[piece - 1], bounds[piece] - positions) > margins]
+    return positions
+
+
+def require_resolved(problem: Problem, cells: Cells, axes: Iterable[int], share: float = UNRESOLVED_SHARE) -> None:
+    if cells.unresolved_share > share:
+        worst = np.where(cells.is_unresolved, cells.effect.max(axis=0), -1).argmax()
+        centre = (cells.low[:, worst] + cells.high[:, worst]) / 2
+        place = ", ".join(f"{problem.variables[axis]}={value:.7g}" for axis, value in zip(axes, centre))
+        raise SolveError(
+            f"the problem has a feature near {place} that is too narrow, or too often repeated, to be resolved; "
+            "widen it, or shorten the domain"
+        )
+
+
+def stops_across(cells: Cells) -> Array:
+    """Positions on a line that cut up each feature which the starting cells were too wide for."""
+    cells = cells[np.argsort(cells.low[0])]
+    firsts = np.flatnonzero(np.diff(cells.parent, prepend=-1))
+    counts = np.diff(firsts, append=len(cells))
+    found = [np.empty(0)]
+    for steepness, effect, is_singular, peak in zip(cells.steepness, cells.effect, cells.is_singular, cells.peaks):
+        # Cells that close in on a pole resolve nothing: it is the solver's to meet.
+        is_split = (counts > 1) & ~np.logical_or.reduceat(is_singular, firsts)
+        counted = np.repeat(is_split, counts) & (effect > NEGLIGIBLE * peak)
+        with np.errstate(all="ignore"):
+            height = np.where(counted, np.fmin(effect / peak, 1), 0)
+        e_folds = np.minimum(steepness, STEEP)
+        is_steep = np.add.reduceat(e_folds * height ** (1 / TAIL_ORDER), firsts) > 0.75 * STEEP
+        at_ends = np.maximum(effect[firsts], effect[firsts + counts - 1]) / np.maximum(peak, 1e-300)
+        if not (is_steep | (np.maximum.reduceat(height, firsts) > HIDDEN_PEAK * at_ends)).any():
             continue
-        for other, symbol in enumerate(problem.variable_symbols):
-            if other != axis and function.has(symbol):
-                parts = [part for part, _ in peaks if function.has(part) and _depends_only_on(problem, other, part)]
-                through = [
-                    x for part in parts for x in _centres(problem, other, part, problem.domain[other], parameters)
-                ]
-                function = function.xreplace({symbol: sympy.Float([*through, np.mean(problem.domain[other])][0])})
-        centres = _centres(problem, axis, inner, (low, high), parameters)
-        found += list(_across_peaks(_on_axis(problem, axis, parameters), function, centres, low, high))
-    return _distinct(found, low, high)
-
-
-def crossings(
-    problem: Problem, curve: Curve, grid: np.ndarray, parameters: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `jumps` and `pulses` that depend on an ODE's unknowns, along a curve that the ascending grid resolves.
-
-    They can be found only once there is a curve, so a solver checks its answer against them.
-    """
-    features, (low, high) = features_of(problem), grid[[0, -1]]
-    values = problem.parameter_values() if parameters is None else parameters
-    symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in problem.terms)]
-
-    def along(expression: sympy.Expr, x: np.ndarray) -> np.ndarray:
-        inside = np.clip(x, low, high).ravel()
-        terms = on_grid() if x is grid else curve(inside)
-        return evaluate([expression], symbols, [inside, *values, *terms])[:, 0].reshape(x.shape)
-
-    def is_on_curve(expression: sympy.Expr) -> bool:
-        return bool(terms := terms_in([expression])) and not any(term.at for term in terms)
-
-    on_grid = lru_cache(lambda: curve(grid))
-    steps = [x for trigger in filter(is_on_curve, features.triggers) for x in _sign_changes(along, trigger, grid)]
-    peaks = [
-        x
-        for inner, function in features.peaks
-        if is_on_curve(inner)
-        for x in _across_peaks(along, function, _sign_changes(along, inner, grid), low, high)
-    ]
-    return _distinct(steps, low, high), _distinct(peaks, low, high)
+        # Half as many e-folds as are allowed, and tails that count for more, leave room for a curve to move.
+        pieces = np.cumsum(e_folds * height ** (0.5 / TAIL_ORDER)) // (STEEP / 2)
+        is_last = (np.diff(pieces, prepend=0) > 0) | (counted & ~np.r_[counted[1:], False])
+        found += [cells.high[0, is_last], cells.low[0, counted & ~np.r_[False, counted[:-1]]]]
+    return np.unique(np.concatenate(found))

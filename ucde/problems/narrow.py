@@ -8,13 +8,14 @@ counted in the function's own scale. The same bounds give the most that a source
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 import sympy
 
 from ucde.problems.compiled import evaluate
+from ucde.problems.functions import heaviside
 from ucde.problems.intervals import Array, Bound, Value, coordinates, enclose, sampled
 
 STEEP = 8.0  # e-folds within a cell, beyond which a few points no longer show a function's shape
@@ -132,7 +133,7 @@ class Cells:
 
     @property
     def unresolved_share(self) -> float:
-        """A bound on what the cells that are still too wide may hide, relative to the integral of the formula's size."""
+        """What the cells that are still too wide may hide at most, over the integral of the formula's size."""
         effects = np.where(self.narrowness(self.peaks) > STEEP, self.effect, 0).max(axis=0, initial=0)
         hidden = float(effects @ self.volumes)
         seen = float(np.nan_to_num(np.abs(self.values), posinf=0) @ self.volumes)
@@ -261,33 +262,17 @@ def _busiest_axis(argument: Bound, widths: Array) -> Array:
     return np.where(is_unbounded.any(axis=0), is_unbounded * widths, change).argmax(axis=0)
 
 
-def separating_edges(formula: Formula, edges: Array, limit: int = MAX_CELLS) -> Array | None:
-    """The edges on a line, with enough more that the formula changes sign at most once between two neighbours.
+def sign_changes(formula: Formula, low: Array, high: Array) -> tuple[Array, Array] | None:
+    """Brackets of all its zeros in these cells of a line, or None if they are too many to isolate.
 
-    None if that takes more than `limit` cells.
+    Reaching or leaving zero counts as a change.
     """
-    low, high, found = edges[None, :-1], edges[None, 1:], [edges]
-    bound = formula.over(low, high)
-    rounding = NEGLIGIBLE * np.nan_to_num(np.abs(bound.centre), posinf=0)
-    while True:
-        with np.errstate(invalid="ignore"):
-            chosen = bound.straddles_zero & ~bound.is_monotone & (bound.width > rounding)
-        chosen &= _is_divisible(low[0], high[0], edges[-1] - edges[0])
-        if not chosen.any():
-            return np.unique(np.concatenate(found)) if len(found) > 1 else edges
-        if (limit := limit - PIECES_ON_A_LINE * int(chosen.sum())) < 0:
-            return None
-        low, high = _split(low[:, chosen], high[:, chosen], np.zeros(chosen.sum(), int), PIECES_ON_A_LINE)
-        rounding = np.repeat(rounding[chosen], PIECES_ON_A_LINE)
-        found.append(low[0])
-        bound = formula.over(low, high)
-
-
-def sign_changes(formula: Formula, edges: Array) -> tuple[Array, Array]:
-    """The neighbouring edges between which the formula changes sign. Reaching or leaving zero counts."""
-    signs = np.sign(formula.at(edges[None]))
-    cells = np.flatnonzero(np.abs(np.diff(signs)) > 0)
-    return edges[cells], edges[cells + 1]
+    cells = refine(replace(formula, expression=heaviside(formula.expression)), low[None], high[None])
+    if (cells.is_unresolved & _is_divisible(cells.low[0], cells.high[0], high.max() - low.min())).any():
+        return None
+    before, after = np.sign(formula.at(np.hstack([cells.low, cells.high]))).reshape(2, -1)
+    has_changed = np.abs(after - before) > 0
+    return cells.low[0, has_changed], cells.high[0, has_changed]
 
 
 def bracketed_zeros(formula: Formula, low: Array, high: Array) -> Array:

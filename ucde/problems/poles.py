@@ -5,14 +5,19 @@ equations at every node, and is no solution.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import sympy
 
-from ucde.problems.compiled import evaluate
+from ucde.problems.crossings import on_curve
+from ucde.problems.narrow import bracketed_zeros
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import terms_in
+
+FAR, NEAR = 1e-3, 1e-6  # distances from a zero of a denominator, in cells
+GROWTH = 300  # of the residual from far to near. At a simple pole it is 1,000
 
 
 @lru_cache(maxsize=16)
@@ -28,21 +33,15 @@ def crosses_pole(
     """`terms_at` gives `problem.terms` as (terms, points). A zero that the numerator shares is no pole."""
     if not (denominators := _denominators(problem)):
         return False
-    symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in problem.terms)]
-
-    def along(expressions: list[sympy.Expr], x: np.ndarray) -> np.ndarray:
-        return evaluate(expressions, symbols, [x, *parameters, *terms_at(x)])
-
-    signs = np.sign(along(denominators, nodes))
-    cells, columns = np.nonzero(signs[:-1] * signs[1:] < 0)
-    if not len(cells):
-        return False
-    low, high = nodes[cells], nodes[cells + 1]
-    width = high - low
-    for _ in range(30):
-        middle = (low + high) / 2
-        is_before = np.sign(along(denominators, middle))[np.arange(len(cells)), columns] == signs[cells, columns]
-        low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
-    residuals = [equation.residual for equation in problem.equations]
-    far, near = (np.abs(along(residuals, low - share * width)).max(axis=1) for share in (1e-3, 1e-6))
-    return bool(np.any(near > 300 * far))
+    formulas = [on_curve(problem, denominator, terms_at, parameters) for denominator in denominators]
+    residuals = [on_curve(problem, equation.residual, terms_at, parameters) for equation in problem.equations]
+    at_nodes = terms_at(nodes)
+    for formula in formulas:
+        signs = np.sign(replace(formula, functions_at=lambda _: at_nodes).at(nodes[None]))
+        if not len(cells := np.flatnonzero(signs[:-1] * signs[1:] < 0)):
+            continue
+        zeros, widths = bracketed_zeros(formula, nodes[cells], nodes[cells + 1]), np.diff(nodes)[cells]
+        far, near = (np.abs([part.at(zeros[None] - share * widths) for part in residuals]) for share in (FAR, NEAR))
+        if np.any(near.max(axis=0) > GROWTH * far.max(axis=0)):
+            return True
+    return False

@@ -61,16 +61,16 @@ def solve_pde_error(solution: Solution, box: Box, uncertain: np.ndarray, sizes: 
             edges[time] = _time_edges(problem, time, box, step_counts[level], grading, uncertain)
         coarser, (field, residuals) = field, TensorMesh(solution, edges, time, nodes, uncertain, sizes).solve()
         if coarser is None:  # nothing to compare with yet
-            field = replace(field, doubt=field.rms(field.error).reshape(-1, *[1] * len(box)))
+            field = replace(field, doubt=field.doubt + field.rms(field.error).reshape(-1, *[1] * len(box)))
             continue
         earlier = interpolate(coarser.grid, coarser.error, grid_points(field.grid, np.empty(0)))
         change = np.abs(earlier.reshape(field.error.shape) - field.error)
-        field = replace(field, doubt=change / 2)
         # On a wider box the large errors far out dominate the norm, so an early agreement says little.
         if level > (box != problem.domain) and np.all(
             field.rms(change) <= AGREEMENT * field.rms(field.error) + 1e-14 * sizes
         ):
-            return replace(field, doubt=change / 4)  # what change is left is mostly the interpolation's
+            return replace(field, doubt=field.doubt + change / 4)  # what change is left is mostly the interpolation's
+        field = replace(field, doubt=field.doubt + change / 2)
     assert field is not None
     return field
 

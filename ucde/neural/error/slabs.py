@@ -9,6 +9,7 @@ from scipy.sparse.linalg import splu
 
 from ucde.neural.error.cells import gauss, radau
 from ucde.neural.error.field import ErrorField, grid_points, terms_at
+from ucde.neural.error.sources import resolve_sources
 from ucde.neural.error.splines import SplineAxis
 from ucde.neural.relations import Relations, compiled
 from ucde.neural.solution import Solution
@@ -46,6 +47,7 @@ class _Rows:
         self.terms, self.residuals, self.slopes = (
             part.reshape(len(part), steps, -1) for part in (terms, *relations.linearise(points, terms))
         )
+        self.sampled = self.residuals  # at the nodes, where `residuals` may come to hold projections
         self.in_space = [mesh.in_space(term, grid) for term in relations.terms]
 
     def term_matrix(self, column: int, step: int) -> sparse.coo_array:
@@ -64,7 +66,9 @@ class _Rows:
     def left_out(self, step: int, error_terms: np.ndarray) -> np.ndarray:
         """The residual that remains once the error is added to the solution."""
         terms = self.terms[:, step] + error_terms.reshape(len(self.terms), -1)
-        remainder = self.relations.linearise(self.points[step], terms)[0]
+        remainder = (
+            self.relations.linearise(self.points[step], terms)[0] + self.residuals[:, step] - self.sampled[:, step]
+        )
         return np.where(np.isfinite(remainder), remainder, self.residuals[:, step]).ravel()
 
 
@@ -114,6 +118,7 @@ class TensorMesh:
         self.space = [axis for axis in range(len(edges)) if axis != time]
         self.axes = self.space if time is None else [time, *self.space]
         schemes = [STEP if axis == time else gauss(nodes) for axis in range(len(edges))]
+        self.edges, self.schemes = edges, schemes
         self.grid = [scheme.points(axis_edges) for scheme, axis_edges in zip(schemes, edges)]
         self.weights = [np.abs(np.diff(e)[:, None] * scheme.weights).ravel() for scheme, e in zip(schemes, edges)]
         self.steps = np.ones(1) if time is None else np.diff(edges[time])
@@ -180,6 +185,7 @@ class TensorMesh:
         """The error and the residual on the grid."""
         problem, value_terms = self.solution.problem, self.solution.windows[0].value_terms
         equations = _Rows(self, compiled(problem, problem.equations), self.grid)
+        unresolved = self._resolve_sources(equations)
         conditions = self._condition_rows()
         groups = [equations, *(group for group in conditions if not group.is_initial)]
         coefficients = np.zeros((2, self.starts[-1]))
@@ -209,8 +215,19 @@ class TensorMesh:
         grid = [np.sort(nodes) for nodes in self.grid]
         weights = [weights[np.argsort(nodes)] for weights, nodes in zip(self.weights, self.grid)]
         values, error, second_order = map(self._on_grid, (values, *results))
-        field = ErrorField(grid, weights, values, error, second_order, 0.0, response)
+        doubt = (unresolved * self.sizes).reshape(-1, *[1] * len(grid))
+        field = ErrorField(grid, weights, values, error, second_order, doubt, response)
         return field, self._on_grid(equations.residuals)
+
+    def _resolve_sources(self, equations: _Rows) -> float:
+        def residuals_at(points: np.ndarray) -> np.ndarray:
+            points = np.hstack([points, np.tile(self.uncertain, (len(points), 1))])
+            return equations.relations.linearise(points, terms_at(self.solution, equations.relations, points))[0]
+
+        equations.residuals = equations.residuals.copy()
+        on_grid = equations.residuals.reshape(-1, *(len(self.grid[axis]) for axis in self.axes))
+        on_grid = on_grid.transpose(0, *(1 + np.argsort(self.axes)))
+        return resolve_sources(self.solution, self.uncertain, self.edges, self.schemes, residuals_at, on_grid)
 
     def _response(self, system: _Step, equations: _Rows) -> float:
         lengths = np.ptp(self.solution.problem.domain, axis=1)

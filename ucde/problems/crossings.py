@@ -1,0 +1,136 @@
+"""Narrow features that depend on an ODE's unknowns. Only a computed curve shows where they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy
+
+from ucde.errors import SolveError
+from ucde.problems.breaks import constants_of, distinct, features_of, inside, stops_across
+from ucde.problems.intervals import Array
+from ucde.problems.narrow import STEEP, Formula, bracketed_zeros, refine, sign_changes
+from ucde.problems.problem import Problem
+from ucde.problems.symbols import terms_in
+
+MAX_ROUNDS = 400  # of solving again. Each settles at least the first feature that was missed
+SHORTEST_STEP = 1e-10  # that can still be divided, relative to its position
+STEPS_PER_CELL = 4  # whose five nodes are the samples that bound the curve
+NODE = sympy.Symbol("node")
+
+Curve = Callable[[Array], Array]  # `problem.terms` at positions, as (terms, positions)
+
+
+def has_crossings(problem: Problem) -> bool:
+    return bool(features_of(problem).moving)
+
+
+@lru_cache(maxsize=64)
+def _expressions(problem: Problem) -> tuple[sympy.Expr, list[sympy.Expr]]:
+    """All that may be narrow as one sum, and the triggers of the switches in it."""
+    features = features_of(problem)
+    triggers = [part for part in features.triggers if (terms := terms_in([part])) and not any(t.at for t in terms)]
+    return sympy.Add(*features.moving, evaluate=False), triggers
+
+
+def on_curve(problem: Problem, expression: sympy.Expr, curve: Curve, parameters: Array | None) -> Formula:
+    symbols = [term.symbol for term in problem.terms]
+    constants = constants_of(problem, parameters)
+    return Formula(expression, problem.variable_symbols, constants, symbols, lambda points: curve(points[0]))
+
+
+class Crossings:
+    """Along a curve that is smooth on each step of an ascending mesh. `at_nodes` is the curve on that mesh."""
+
+    def __init__(self, problem: Problem, curve: Curve, mesh: Array, at_nodes: Array, parameters: Array) -> None:
+        self.problem, self.mesh, self.at_nodes, self.parameters, self.curve = problem, mesh, at_nodes, parameters, curve
+        self.terms, self.triggers = _expressions(problem)
+
+    def _formula(self, expression: sympy.Expr) -> Formula:
+        return on_curve(self.problem, expression, self.curve, self.parameters)
+
+    def _on_nodes(self, expression: sympy.Expr) -> Formula:
+        """As a function of the node's number, which takes no evaluation of the curve."""
+        table = np.vstack([self.mesh, self.at_nodes])
+        symbols = [*self.problem.variable_symbols, *(term.symbol for term in self.problem.terms)]
+        constants = constants_of(self.problem, self.parameters)
+        return Formula(expression, [NODE], constants, symbols, lambda n: table.take(n[0].astype(int), 1, mode="clip"))
+
+    @cached_property
+    def _suspect(self) -> Array:
+        """For each step, whether the nodes around it leave room for something unseen."""
+        steps = len(self.mesh) - 1
+        is_long = np.diff(self.mesh) > SHORTEST_STEP * np.abs(self.mesh[1:])
+        if steps < STEPS_PER_CELL:
+            return is_long
+        firsts = np.minimum(np.arange(0.0, steps, STEPS_PER_CELL), steps - STEPS_PER_CELL)[None]
+        cells = refine(self._on_nodes(self.terms), firsts, firsts + STEPS_PER_CELL, limit=0)
+        is_steep = ((cells.steepness > STEEP) & (cells.effect > 0)).any(axis=0)
+        return np.repeat(is_steep, STEPS_PER_CELL)[:steps] & is_long
+
+    def _cells(self, chosen: Array) -> tuple[Array, Array]:
+        return inside(self.mesh[:-1][chosen], self.mesh[1:][chosen])
+
+    def pulses(self) -> Array:
+        """Positions across the smooth features that the steps are too long for."""
+        if not self._suspect.any():
+            return np.empty(0)
+        # The whole mesh, since a tail can be told from a pulse only beside its peak.
+        low, high = self._cells(np.diff(self.mesh) > SHORTEST_STEP * np.abs(self.mesh[1:]))
+        cells = refine(self._formula(self.terms), low[None], high[None], switches=False)
+        return distinct(stops_across(cells), *self.mesh[[0, -1]]) if len(cells) > len(low) else np.empty(0)
+
+    def _brackets(self, trigger: sympy.Expr) -> tuple[Array, Array]:
+        """Of its zeros inside the suspect steps."""
+        brackets = sign_changes(self._formula(trigger), *self._cells(self._suspect))
+        if brackets is None:
+            raise unsettled(self.problem, self.mesh[:-1][self._suspect])
+        return brackets
+
+    def switches(self) -> Array:
+        """Every position at which the curve meets a step or a kink."""
+        found = [np.empty(0)]
+        for trigger in self.triggers:
+            signs = np.sign(self._on_nodes(trigger).at(np.arange(len(self.mesh))[None]))
+            steps = np.flatnonzero(np.abs(np.diff(signs)) > 0)
+            brackets = self.mesh[steps], self.mesh[steps + 1]
+            found.append(bracketed_zeros(self._formula(trigger), *brackets))
+            if self._suspect.any():
+                found.append(bracketed_zeros(self._formula(trigger), *self._brackets(trigger)))
+        return distinct(np.concatenate(found), *self.mesh[[0, -1]])
+
+    def _between_switches(self) -> Array:
+        """Midway between switches that share a step, and may undo each other."""
+        if not (self.triggers and self._suspect.any()):
+            return np.empty(0)
+        brackets = [self._brackets(trigger) for trigger in self.triggers]
+        steps = [self.mesh.searchsorted(low) for low, _ in brackets]
+        is_shared = np.bincount(np.concatenate(steps), minlength=len(self.mesh)) > 1
+        zeros = [
+            bracketed_zeros(self._formula(trigger), low[is_shared[step]], high[is_shared[step]])
+            for trigger, (low, high), step in zip(self.triggers, brackets, steps)
+        ]
+        ordered = distinct(np.concatenate(zeros), *self.mesh[[0, -1]])
+        after = self.mesh.searchsorted(ordered)
+        lengths = self.mesh[after] - self.mesh[after - 1]
+        is_pair = (after[1:] == after[:-1]) & (np.diff(ordered) > SHORTEST_STEP * lengths[1:])
+        return (ordered[1:] + ordered[:-1])[is_pair] / 2
+
+    def missed(self) -> Array:
+        """Positions inside the features that the steps passed over."""
+        return np.union1d(self.pulses(), self._between_switches())
+
+
+def with_stops(stops: Array, missed: Array, origin: float) -> Array:
+    """Stops beyond the first missed feature, on either side of the origin, were placed on a wrong curve."""
+    low, high = missed[missed < origin].max(initial=-np.inf), missed[missed > origin].min(initial=np.inf)
+    return distinct([*stops[(low < stops) & (stops < high)], *missed], -np.inf, np.inf)
+
+
+def unsettled(problem: Problem, missed: Array, remedy: str = "widen it, or shorten the domain") -> SolveError:
+    return SolveError(
+        "the steps keep passing over a narrow feature that depends on the unknowns, near "
+        f"{problem.variables[0]} = {missed[0]:.7g}; {remedy}"
+    )
