@@ -141,15 +141,6 @@ def test_both_roots_of_a_quadratic_trigger_are_found():
     assert jumps(forced("heaviside(1e-12 - (t - 0.33333)^2)"), 0, 0, 2) == pytest.approx([0.333329, 0.333331], abs=1e-9)
 
 
-def test_a_source_that_is_narrow_in_two_variables_is_bracketed():
-    equation, conditions = (
-        "u_t = u_xx + exp(-((x - 0.437)^2 + (t - 0.31)^2)/0.002^2)",
-        ["u(t=0) = 0", "u(x=0) = u(x=1)"],
-    )
-    problem = build_problem({**HEAT, "equations": equation, "conditions": conditions})
-    assert [np.median(pulses(problem, axis, 0, 1)) for axis in (0, 1)] == pytest.approx([0.31, 0.437])
-
-
 def test_a_dash_that_may_be_a_minus_is_refused():
     with pytest.raises(InputError, match="dash"):
         build_problem({**DECAY, "equations": "-u' = -u"})

@@ -18,7 +18,11 @@ PELLET = {
 )
 def test_only_a_true_pole_counts(rate, expected):
     problem = build_problem({**PELLET, "equations": f"y'' = {rate}"})
-    assert crosses_pole(problem, np.empty(0), np.linspace(0, 1, 12), lambda x: np.array([x - 0.4, 0 * x])) == expected
+
+    def line(x, terms):
+        return np.array([0 * x if term.orders[0] else x - 0.4 for term in terms])
+
+    assert crosses_pole(problem, np.empty(0), np.linspace(0, 1, 12), line) == expected
 
 
 @pytest.mark.parametrize("job", ["train", "solve"])

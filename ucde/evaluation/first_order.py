@@ -1,6 +1,6 @@
 """An ODE as a first-order system, for SciPy, with a limit on the work spent on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
@@ -30,7 +30,7 @@ class FirstOrder:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.terms = problem, state_terms(problem)
         self.highest = [Term(unknown, (order,)) for unknown, (order,) in enumerate(problem.orders.tolist())]
-        position = {term: index for index, term in enumerate((*self.terms, *self.highest))}
+        self.rows = position = {term: index for index, term in enumerate((*self.terms, *self.highest))}
         self.slope_rows = np.array([position[term.derivative(0)] for term in self.terms])
         self.unknown_rows = np.array([position[Term(unknown, (0,))] for unknown in range(len(self.highest))])
         self.parameters = list(problem.parameter_values())
@@ -46,7 +46,6 @@ class FirstOrder:
         self.cost = sum(1 for expression in expressions for _ in sympy.preorder_traversal(expression))
         self.first_branch = np.zeros(len(self.highest))  # an implicit equation may have several roots to follow
         self.breaks, self.probed = cache(self._breaks), list[Array]()
-        self.term_rows = [position.get(term.moved(None), 0) for term in problem.terms]
         self.restart()
 
     def restart(self, share: float = 1) -> None:
@@ -77,12 +76,12 @@ class FirstOrder:
         if not has_crossings(self.problem) or len(mesh) < 2:
             return np.empty(0)
 
-        def curve(t: Array) -> Array:
+        def curve(t: Array, terms: Sequence[Term]) -> Array:
             states = states_at(t)
-            return np.concatenate([states, self.highest_derivatives(t, states)])[self.term_rows]
+            return np.concatenate([states, self.highest_derivatives(t, states)])[[self.rows[term] for term in terms]]
 
         self.restart(np.inf)
-        return Crossings(self.problem, curve, mesh, curve(mesh), np.array(self.parameters)).missed()
+        return Crossings(self.problem, curve, mesh, np.array(self.parameters)).missed()
 
     def slope(self, t: float | Array, state: Array) -> Array:
         return np.concatenate([state, self.highest_derivatives(t, state)])[self.slope_rows]

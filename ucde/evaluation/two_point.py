@@ -36,7 +36,7 @@ class TwoPoint:
             raise NoReference
         symbols = [*problem.parameter_symbols, *(term.symbol for term in self.condition_terms)]
         self.conditions = compile_expressions(residuals, symbols)
-        self.rows = {term: row for row, term in enumerate((*system.terms, *system.highest))}
+        self.rows = system.rows
         sizes = np.abs(guess(np.linspace(places[0], places[-1], 401))).max(axis=1)
         self.scale = np.where(sizes > 0, sizes, 1.0)
 

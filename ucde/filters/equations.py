@@ -60,23 +60,13 @@ class Equations:
             self._breaks = key, jumps(*where), pulses(*where)
         return self._breaks[1:]
 
-    def terms_on(self, path: Path, points: Array) -> Array:
-        """`problem.terms` as (terms, points)."""
-        return self._terms(path, partial(path, points))
-
-    def _terms(self, path: Path, derivative: Callable[[int], Array]) -> Array:
-        """NaN for a derivative that the path does not hold, as under a low-order Runge-Kutta method."""
-        orders = {term.orders[0] for term in self.problem.terms}
-        values = {j: derivative(j) if j < path.states.shape[1] else np.nan * derivative(0) for j in orders}
-        return np.array([values[term.orders[0]][:, term.unknown] for term in self.problem.terms])
-
     def missed(self, path: Path, parameters: Array) -> Array:
         """Positions inside narrow features of the unknowns that the path's steps passed over."""
         return self._crossings(path, parameters).missed() if has_crossings(self.problem) else np.empty(0)
 
     def _crossings(self, path: Path, parameters: Array) -> Crossings:
-        curve, at_nodes = partial(self.terms_on, path), self._terms(path, path.at_nodes)
-        return Crossings(self.problem, curve, path.mesh, at_nodes, parameters)
+        at_nodes = partial(_terms, path, path.at_nodes)
+        return Crossings(self.problem, partial(terms_on, path), path.mesh, parameters, at_nodes)
 
     def switching_error(self, path: Path, parameters: Array) -> float:
         """Relative. Each solve locates a jump in the unknowns to the same rounding, so no finer one shows this."""
@@ -109,3 +99,15 @@ class Equations:
         unknowns = reverse_cuthill_mckee(pattern[matched]).astype(np.int64)
         equations = matched[unknowns].astype(np.int64)
         return equations, unknowns, int(np.abs(np.argsort(equations)[rows] - np.argsort(unknowns)[columns]).max())
+
+
+def terms_on(path: Path, points: Array, terms: Sequence[Term]) -> Array:
+    """As (terms, points)."""
+    return _terms(path, partial(path, points), terms)
+
+
+def _terms(path: Path, derivative: Callable[[int], Array], terms: Sequence[Term]) -> Array:
+    """NaN for a derivative that the path does not hold, as under a low-order Runge-Kutta method."""
+    orders = {term.orders[0] for term in terms}
+    values = {j: derivative(j) if j < path.states.shape[1] else np.nan * derivative(0) for j in orders}
+    return np.array([values[term.orders[0]][:, term.unknown] for term in terms])

@@ -8,6 +8,7 @@ from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Spread
 from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
+from ucde.filters.equations import terms_on
 from ucde.filters.guess import first_guess
 from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
 from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes, subdivided
@@ -92,7 +93,7 @@ class TwoPoint:
             )
 
     def _crosses_pole(self, path: Path) -> bool:
-        problem, terms_at = self.equations.problem, partial(self.equations.terms_on, path)
+        problem, terms_at = self.equations.problem, partial(terms_on, path)
         # A warm start lies near a solution that has been checked.
         return self.start is None and crosses_pole(problem, self.parameters, path.mesh, terms_at)
 

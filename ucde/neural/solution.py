@@ -60,13 +60,13 @@ class Solution:
     def crossings(self, edges: np.ndarray, uncertain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where an ODE's solution meets steps and pulses that depend on the unknowns."""
 
-        def curve(x: np.ndarray) -> np.ndarray:
-            return self.evaluate(np.column_stack([x, np.tile(uncertain, (len(x), 1))]), self.problem.terms)
+        def curve(x: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+            return self.evaluate(np.column_stack([x, np.tile(uncertain, (len(x), 1))]), terms)
 
         if not has_crossings(self.problem):
             return np.empty(0), np.empty(0)
         grid = np.interp(np.arange(0, len(edges) - 0.9, 0.25), np.arange(len(edges)), edges)
-        found = Crossings(self.problem, curve, grid, curve(grid), self.problem.parameter_values(uncertain))
+        found = Crossings(self.problem, curve, grid, self.problem.parameter_values(uncertain))
         return found.switches(), found.pulses()
 
     def state(self) -> State:

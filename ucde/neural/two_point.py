@@ -1,5 +1,6 @@
 """Boundary-value ODEs: one network, laid out afresh in each round by what the last round showed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -19,6 +20,7 @@ from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.problems.poles import crosses_pole
+from ucde.problems.symbols import Term
 
 FIRST_WIDTH, MAX_WIDTH = 40, 700
 UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
@@ -81,8 +83,8 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
     return best
 
 
-def _terms_at(window: Window, x: np.ndarray) -> np.ndarray:
-    return window.evaluate(x[:, None], window.problem.terms)
+def _terms_at(window: Window, x: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+    return window.evaluate(x[:, None], terms)
 
 
 def _from_simplest(

@@ -108,6 +108,9 @@ def _with_crossings(window: Window, collocation: Collocation) -> Collocation:
     """With points inside any narrow feature that the window's own curve runs through."""
     edges = np.sort(window.origin + window.length * np.linspace(0, 1, 17))
     found = np.union1d(*Solution((window,)).crossings(edges, np.empty(0)))
+    if not len(found):
+        return collocation
+    found = np.r_[edges[0], found, edges[-1]]
     between = (found[1:] + found[:-1])[:, None] / 2
     shares = np.r_[collocation.shares, np.full(len(between), collocation.shares[0])]
     return replace(collocation, points=np.vstack([collocation.points, between]), shares=shares)

@@ -47,12 +47,12 @@ def features_of(problem: Problem) -> Features:
     terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))
     return Features(
         list(dict.fromkeys(switch.trigger for switch in switches)),
-        list(dict.fromkeys(part for residual in residuals for part in _known_parts(residual))),
+        list(dict.fromkeys(part for residual in residuals for part in known_parts(residual))),
         list(dict.fromkeys(filter(_is_narrow_in_unknowns, terms))),
     )
 
 
-def _known_parts(expression: sympy.Expr) -> Iterator[sympy.Expr]:
+def known_parts(expression: sympy.Expr) -> Iterator[sympy.Expr]:
     if not may_be_narrow(expression):
         return
     if not expression.is_Add and not terms_in([expression]):
@@ -63,7 +63,7 @@ def _known_parts(expression: sympy.Expr) -> Iterator[sympy.Expr]:
         known = [factor for factor in parts if not terms_in([factor])]
         parts = (sympy.Mul(*known), *(factor for factor in parts if factor not in known))
     for part in parts:
-        yield from _known_parts(part)
+        yield from known_parts(part)
 
 
 def _is_narrow_in_unknowns(expression: sympy.Expr) -> bool:

@@ -55,11 +55,18 @@ def compile_expressions(
     return _compile(tuple(map(sympy.sympify, expressions)), tuple(arguments), library)
 
 
+def _with_constants_folded(expression: sympy.Expr) -> sympy.Expr:
+    parts = expression.atoms(sympy.Function, sympy.Pow)
+    return expression.xreplace({part: part.evalf(17) for part in parts if part.is_number})
+
+
 @lru_cache(maxsize=512)
 def _compile(
     expressions: tuple[sympy.Expr, ...], arguments: tuple[sympy.Symbol, ...], library: Library
 ) -> Callable[..., list[Any]]:
-    shared, results = sympy.cse(list(expressions), sympy.numbered_symbols("s"), order="none")
+    # A shared constant would reach torch's functions as a plain float, which they refuse.
+    folded = map(_with_constants_folded, expressions) if library == "torch" else expressions
+    shared, results = sympy.cse(list(folded), sympy.numbered_symbols("s"), order="none")
     lines = [f"def function({', '.join(symbol.name for symbol in arguments)}):"]
     lines += [f"    {symbol} = {python_source(value)}" for symbol, value in shared]
     lines.append(f"    return [{', '.join(map(python_source, results))}]")

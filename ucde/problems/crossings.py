@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,14 +13,15 @@ from ucde.problems.breaks import constants_of, distinct, features_of, inside, st
 from ucde.problems.intervals import Array
 from ucde.problems.narrow import STEEP, Formula, bracketed_zeros, refine, sign_changes
 from ucde.problems.problem import Problem
-from ucde.problems.symbols import terms_in
+from ucde.problems.symbols import Term, terms_in
 
 MAX_ROUNDS = 400  # of solving again. Each settles at least the first feature that was missed
 SHORTEST_STEP = 1e-10  # that can still be divided, relative to its position
 STEPS_PER_CELL = 4  # whose five nodes are the samples that bound the curve
 NODE = sympy.Symbol("node")
 
-Curve = Callable[[Array], Array]  # `problem.terms` at positions, as (terms, positions)
+Curve = Callable[[Array, Sequence[Term]], Array]  # some terms at positions, as (terms, positions)
+Nodal = Callable[[Sequence[Term]], Array]  # the same at the nodes of a mesh
 
 
 def has_crossings(problem: Problem) -> bool:
@@ -28,25 +29,30 @@ def has_crossings(problem: Problem) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _expressions(problem: Problem) -> tuple[sympy.Expr, list[sympy.Expr]]:
-    """All that may be narrow as one sum, and the triggers of the switches in it."""
+def _expressions(problem: Problem) -> tuple[sympy.Expr, tuple[Term, ...], list[sympy.Expr]]:
+    """All that may be narrow as one sum, its terms, and the triggers of the switches in it."""
     features = features_of(problem)
-    triggers = [part for part in features.triggers if (terms := terms_in([part])) and not any(t.at for t in terms)]
-    return sympy.Add(*features.moving, evaluate=False), triggers
+    whole = sympy.Add(*features.moving, evaluate=False)
+    triggers = (trigger for trigger in features.triggers if trigger.free_symbols <= whole.free_symbols)
+    return whole, terms_in([whole]), [trigger for trigger in triggers if terms_in([trigger])]
 
 
 def on_curve(problem: Problem, expression: sympy.Expr, curve: Curve, parameters: Array | None) -> Formula:
-    symbols = [term.symbol for term in problem.terms]
-    constants = constants_of(problem, parameters)
-    return Formula(expression, problem.variable_symbols, constants, symbols, lambda points: curve(points[0]))
+    terms, constants = terms_in([expression]), constants_of(problem, parameters)
+    symbols = [term.symbol for term in terms]
+    return Formula(expression, problem.variable_symbols, constants, symbols, lambda points: curve(points[0], terms))
 
 
 class Crossings:
-    """Along a curve that is smooth on each step of an ascending mesh. `at_nodes` is the curve on that mesh."""
+    """Along a curve that is smooth on each step of an ascending mesh. `at_nodes` gives terms on that mesh."""
 
-    def __init__(self, problem: Problem, curve: Curve, mesh: Array, at_nodes: Array, parameters: Array) -> None:
-        self.problem, self.mesh, self.at_nodes, self.parameters, self.curve = problem, mesh, at_nodes, parameters, curve
-        self.terms, self.triggers = _expressions(problem)
+    def __init__(
+        self, problem: Problem, curve: Curve, mesh: Array, parameters: Array, at_nodes: Nodal | None = None
+    ) -> None:
+        self.problem, self.curve, self.mesh, self.parameters = problem, curve, mesh, parameters
+        self.whole, self.terms, self.triggers = _expressions(problem)
+        self.at_nodes = at_nodes(self.terms) if at_nodes else curve(mesh, self.terms)
+        self.is_long = np.diff(mesh) > SHORTEST_STEP * np.abs(mesh[1:])
 
     def _formula(self, expression: sympy.Expr) -> Formula:
         return on_curve(self.problem, expression, self.curve, self.parameters)
@@ -54,39 +60,40 @@ class Crossings:
     def _on_nodes(self, expression: sympy.Expr) -> Formula:
         """As a function of the node's number, which takes no evaluation of the curve."""
         table = np.vstack([self.mesh, self.at_nodes])
-        symbols = [*self.problem.variable_symbols, *(term.symbol for term in self.problem.terms)]
+        symbols = [*self.problem.variable_symbols, *(term.symbol for term in self.terms)]
         constants = constants_of(self.problem, self.parameters)
         return Formula(expression, [NODE], constants, symbols, lambda n: table.take(n[0].astype(int), 1, mode="clip"))
 
     @cached_property
-    def _suspect(self) -> Array:
-        """For each step, whether the nodes around it leave room for something unseen."""
+    def _suspects(self) -> tuple[Array, Array]:
+        """The steps whose nodes leave room for an unseen pulse, and those that do for an unseen switch."""
         steps = len(self.mesh) - 1
-        is_long = np.diff(self.mesh) > SHORTEST_STEP * np.abs(self.mesh[1:])
         if steps < STEPS_PER_CELL:
-            return is_long
+            return self.is_long, self.is_long
         firsts = np.minimum(np.arange(0.0, steps, STEPS_PER_CELL), steps - STEPS_PER_CELL)[None]
-        cells = refine(self._on_nodes(self.terms), firsts, firsts + STEPS_PER_CELL, limit=0)
-        is_steep = ((cells.steepness > STEEP) & (cells.effect > 0)).any(axis=0)
-        return np.repeat(is_steep, STEPS_PER_CELL)[:steps] & is_long
+        cells = refine(self._on_nodes(self.whole), firsts, firsts + STEPS_PER_CELL, limit=0)
+        is_steep = (cells.steepness > STEEP) & (cells.effect > 0)
+        kinds = np.array([(is_steep & ~cells.is_switch).any(axis=0), (is_steep & cells.is_switch).any(axis=0)])
+        pulse, switch = kinds.repeat(STEPS_PER_CELL, axis=1)[:, :steps] & self.is_long
+        return pulse, switch
 
     def _cells(self, chosen: Array) -> tuple[Array, Array]:
         return inside(self.mesh[:-1][chosen], self.mesh[1:][chosen])
 
     def pulses(self) -> Array:
         """Positions across the smooth features that the steps are too long for."""
-        if not self._suspect.any():
+        if not self._suspects[0].any():
             return np.empty(0)
         # The whole mesh, since a tail can be told from a pulse only beside its peak.
-        low, high = self._cells(np.diff(self.mesh) > SHORTEST_STEP * np.abs(self.mesh[1:]))
-        cells = refine(self._formula(self.terms), low[None], high[None], switches=False)
+        low, high = self._cells(self.is_long)
+        cells = refine(self._formula(self.whole), low[None], high[None], switches=False)
         return distinct(stops_across(cells), *self.mesh[[0, -1]]) if len(cells) > len(low) else np.empty(0)
 
     def _brackets(self, trigger: sympy.Expr) -> tuple[Array, Array]:
         """Of its zeros inside the suspect steps."""
-        brackets = sign_changes(self._formula(trigger), *self._cells(self._suspect))
+        brackets = sign_changes(self._formula(trigger), *self._cells(self._suspects[1]))
         if brackets is None:
-            raise unsettled(self.problem, self.mesh[:-1][self._suspect])
+            raise unsettled(self.problem, self.mesh[:-1][self._suspects[1]])
         return brackets
 
     def switches(self) -> Array:
@@ -97,17 +104,19 @@ class Crossings:
             steps = np.flatnonzero(np.abs(np.diff(signs)) > 0)
             brackets = self.mesh[steps], self.mesh[steps + 1]
             found.append(bracketed_zeros(self._formula(trigger), *brackets))
-            if self._suspect.any():
+            if self._suspects[1].any():
                 found.append(bracketed_zeros(self._formula(trigger), *self._brackets(trigger)))
         return distinct(np.concatenate(found), *self.mesh[[0, -1]])
 
     def _between_switches(self) -> Array:
         """Midway between switches that share a step, and may undo each other."""
-        if not (self.triggers and self._suspect.any()):
+        if not (self.triggers and self._suspects[1].any()):
             return np.empty(0)
         brackets = [self._brackets(trigger) for trigger in self.triggers]
         steps = [self.mesh.searchsorted(low) for low, _ in brackets]
         is_shared = np.bincount(np.concatenate(steps), minlength=len(self.mesh)) > 1
+        if not is_shared.any():
+            return np.empty(0)
         zeros = [
             bracketed_zeros(self._formula(trigger), low[is_shared[step]], high[is_shared[step]])
             for trigger, (low, high), step in zip(self.triggers, brackets, steps)
@@ -120,7 +129,7 @@ class Crossings:
 
     def missed(self) -> Array:
         """Positions inside the features that the steps passed over."""
-        return np.union1d(self.pulses(), self._between_switches())
+        return np.sort(np.append(self.pulses(), self._between_switches()))
 
 
 def with_stops(stops: Array, missed: Array, origin: float) -> Array:

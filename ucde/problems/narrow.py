@@ -97,6 +97,7 @@ class Cells:
     steepness: Array  # (sources, cells). Infinite where a power's argument may vanish, or switches may hide each other
     effect: Array  # (sources, cells): the most that the source can change the formula by
     is_singular: Array  # (sources, cells): the argument of a power or a logarithm is known to vanish
+    is_switch: Array  # (sources, cells)
     axis: Array  # (sources, cells): along which its argument changes most
 
     def __len__(self) -> int:
@@ -129,7 +130,7 @@ class Cells:
 
     @property
     def is_unresolved(self) -> Array:
-        return (self.narrowness(self.peaks) > STEEP).any(axis=0)
+        return self.narrowness(self.peaks).max(axis=0, initial=0) > STEEP
 
     @property
     def unresolved_share(self) -> float:
@@ -149,7 +150,7 @@ def refine(formula: Formula, low: Array, high: Array, limit: int = MAX_CELLS, sw
     spans = high.max(axis=1) - low.min(axis=1)
     active = _inspect(formula, low, high, np.arange(low.shape[1]), spans, switches)
     leaves, peaks = [], active.peaks
-    while len(peaks):
+    while len(peaks) and limit > 0 and (active.steepness > STEEP).any():
         narrowness = active.narrowness(peaks)
         each = np.arange(len(active))
         axis = active.axis[narrowness.argmax(axis=0), each]
@@ -186,9 +187,9 @@ def _inspect(formula: Formula, low: Array, high: Array, parent: Array, spans: Ar
         is_crowded = _is_crowded([node for node, _ in sources if node.operation in SWITCHES])
         shape = (len(sources), len(parent))
         steepness, effects = np.zeros(shape), np.zeros(shape)
-        is_singular, axes = np.zeros(shape, bool), np.zeros(shape, int)
+        is_singular, is_switch, axes = np.zeros(shape, bool), np.zeros(shape, bool), np.zeros(shape, int)
         for row, (node, effect) in enumerate(sources):
-            argument = node.operands[0]
+            argument, is_switch[row] = node.operands[0], node.operation in SWITCHES
             if len(low) > 1:
                 axes[row] = _busiest_axis(argument, high - low)
             if node.operation in POWERS and node.exponent < HIGH_POWER and argument.straddles_zero.any():
@@ -196,7 +197,8 @@ def _inspect(formula: Formula, low: Array, high: Array, parent: Array, spans: Ar
                 is_singular[row] = argument.straddles_zero & (is_point | _vanishes(argument))
             steepness[row] = np.where(is_singular[row], 0, _steepness(node, is_crowded))
             effects[row] = np.where(np.isnan(effect), node.width, effect)
-    return Cells(low, high, parent, bound.centre, np.fmax(steepness, 0), np.fmax(effects, 0), is_singular, axes)
+    steepness, effects = np.fmax(steepness, 0), np.fmax(effects, 0)
+    return Cells(low, high, parent, bound.centre, steepness, effects, is_singular, is_switch, axes)
 
 
 def _effects(node: Bound, gain: Array | float, most: Array | float) -> Iterator[tuple[Bound, Array]]:

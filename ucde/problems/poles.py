@@ -4,14 +4,12 @@ An iteration can leap over one, as from y > 0 to y < -K in y/(y + K). The curve 
 equations at every node, and is no solution.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import sympy
 
-from ucde.problems.crossings import on_curve
+from ucde.problems.crossings import Curve, on_curve
 from ucde.problems.narrow import bracketed_zeros
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import terms_in
@@ -27,17 +25,14 @@ def _denominators(problem: Problem) -> list[sympy.Expr]:
     return sorted((base for base in bases if terms_in([base])), key=sympy.default_sort_key)
 
 
-def crosses_pole(
-    problem: Problem, parameters: np.ndarray, nodes: np.ndarray, terms_at: Callable[[np.ndarray], np.ndarray]
-) -> bool:
-    """`terms_at` gives `problem.terms` as (terms, points). A zero that the numerator shares is no pole."""
+def crosses_pole(problem: Problem, parameters: np.ndarray, nodes: np.ndarray, curve: Curve) -> bool:
+    """A zero that the numerator shares is no pole."""
     if not (denominators := _denominators(problem)):
         return False
-    formulas = [on_curve(problem, denominator, terms_at, parameters) for denominator in denominators]
-    residuals = [on_curve(problem, equation.residual, terms_at, parameters) for equation in problem.equations]
-    at_nodes = terms_at(nodes)
+    formulas = [on_curve(problem, denominator, curve, parameters) for denominator in denominators]
+    residuals = [on_curve(problem, equation.residual, curve, parameters) for equation in problem.equations]
     for formula in formulas:
-        signs = np.sign(replace(formula, functions_at=lambda _: at_nodes).at(nodes[None]))
+        signs = np.sign(formula.at(nodes[None]))
         if not len(cells := np.flatnonzero(signs[:-1] * signs[1:] < 0)):
             continue
         zeros, widths = bracketed_zeros(formula, nodes[cells], nodes[cells + 1]), np.diff(nodes)[cells]

@@ -1,18 +1,28 @@
-"""A PDE's residual where a source is too narrow for the mesh: it is integrated on finer cells, and so reaches the band."""
+"""Where a PDE's source is too narrow for the mesh, the residual is integrated on finer cells."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy.interpolate import BarycentricInterpolator
 
 from ucde.neural.error.cells import Scheme
 from ucde.neural.solution import Solution
-from ucde.problems.breaks import FIRST_CELLS, cells_between, constants_of, features_of, jumps, require_resolved
-from ucde.problems.narrow import Cells, Formula, refine
-from ucde.problems.problem import Box, Problem
+from ucde.neural.window import Enforcement
+from ucde.problems.breaks import (
+    FIRST_CELLS,
+    cells_between,
+    constants_of,
+    features_of,
+    jumps,
+    known_parts,
+    require_resolved,
+)
+from ucde.problems.narrow import Formula, refine
+from ucde.problems.problem import Problem
 from ucde.problems.symbols import terms_in
 
 MAX_POINTS = 1_000_000  # at which the network is evaluated for one term on one mesh: a few seconds
@@ -31,17 +41,20 @@ def _known_formulas(problem: Problem, parameters: np.ndarray) -> list[Formula]:
     return [Formula(part, problem.variable_symbols, constants) for part in features_of(problem).known]
 
 
-def narrow_sources(problem: Problem, box: Box) -> list[Cells]:
-    """The refined cells of each term that is narrow somewhere. One that no mesh could resolve is refused."""
-    parameters, found = problem.parameter_values(), []
-    formulas = _known_formulas(problem, parameters)
-    count = FIRST_CELLS if len(box) == 2 else FIRST_CELLS // 2
-    corners = _cells(problem, [np.linspace(*ends, count + 1) for ends in box], parameters) if formulas else ()
+def check_sources(plan: Enforcement) -> None:
+    """Refuse a term that no mesh could resolve, before any training."""
+    problem, parameters = plan.problem, plan.problem.parameter_values()
+    if not (formulas := _known_formulas(problem, parameters)):
+        return
+    axes = range(len(problem.domain))
+    count = FIRST_CELLS if len(axes) == 2 else FIRST_CELLS // 2
+    corners = _cells(problem, [np.linspace(*ends, count + 1) for ends in problem.domain], parameters)
+    penalised = [part for condition in plan.soft for part in known_parts(condition.residual)]
     for formula in formulas:
-        cells = refine(formula, *corners)
-        require_resolved(problem, cells, range(len(box)), USELESS_SHARE)
-        found += [cells] * (len(cells) > corners[0].shape[1])
-    return found
+        # A side's mesh follows features of one variable, and is not refined for others.
+        is_on_mesh = formula.expression in penalised and len(formula.expression.free_symbols & {*formula.variables}) > 1
+        cells = refine(formula, *corners, limit=0 if is_on_mesh else MAX_POINTS // 10)
+        require_resolved(problem, cells, axes, USELESS_SHARE)
 
 
 def _formulas(solution: Solution, uncertain: np.ndarray) -> Iterator[Formula]:
@@ -116,6 +129,6 @@ def _project(
     points = np.stack(lattice(positions), axis=-1)
     values = residuals_at(points.reshape(-1, len(edges))).reshape(-1, *points.shape[:-1])
     values = reduce(lambda v, transfer: np.einsum("rci...,cij->rc...j", v, transfer), transfers, values)
-    index = (slice(None), *lattice(nodes))
+    index: Any = (slice(None), *lattice(nodes))
     residuals[index] = 0
     np.add.at(residuals, index, np.nan_to_num(values, posinf=0, neginf=0))
