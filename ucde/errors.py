@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 
+NOT_UNIQUE = "the conditions do not determine a unique solution"
+
 
 class UcdeError(Exception):
     """The message says what is wrong, where, and what to do about it."""

@@ -3,11 +3,13 @@
 import time
 from typing import Any
 
+from ucde.filters.other_solutions import warn_of_other_solutions
 from ucde.filters.solver import Solver
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.problems.problem import Problem
+from ucde.problems.uniqueness import require_one_solution
 from ucde.report import Observer
 from ucde.settings.solve import SolveSettings
 
@@ -17,6 +19,7 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     checked = SolveSettings.of(settings)
     built = problem if isinstance(problem, Problem) else build_problem(find_source(problem))
     began = time.perf_counter()
+    require_one_solution(built)
     posterior: Posterior
     if built.priors or built.data:
         from ucde.inputs.jobs import solve_uncertain
@@ -25,5 +28,6 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     else:
         posterior = Solver(built, checked)(observer=observer)
     posterior.report.metrics["time/solve"] = time.perf_counter() - began
+    warn_of_other_solutions(posterior)
     posterior.report.announce()
     return posterior

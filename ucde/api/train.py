@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from ucde.filters.other_solutions import warn_of_other_solutions
 from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
+from ucde.problems.layers import boundary_layers
+from ucde.problems.uniqueness import require_one_solution
 from ucde.report import Observer
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.lightning import fit
@@ -23,6 +26,9 @@ def train(
     """
     chosen = TrainSettings.of(settings)
     checked = build_problem(find_source(problem))
+    require_one_solution(checked)
+    if layers := boundary_layers(checked, checked.parameter_values()):
+        checked = layers.problem
     folder = None if cache is None else Path(cache)
 
     def run(settings: TrainSettings, focus: Focus | None = None) -> Posterior:
@@ -35,5 +41,6 @@ def train(
         posterior = train_uncertain(checked, chosen, run)
     else:
         posterior = run(chosen)
+    warn_of_other_solutions(posterior)
     posterior.report.announce()
     return posterior

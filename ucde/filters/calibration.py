@@ -75,7 +75,7 @@ def refine(
 
     tolerance = min(tolerance, LOOSEST)
     latest, check = checked(method.first(tolerance))
-    previous, cause = latest, "rounding errors, or the problem's sensitivity to them, allow no better"
+    previous, cause = latest, "shorter steps did not bring it within that"
     for _ in range(ROUNDS):
         if latest.worst <= tolerance or is_fixed:
             return latest, "these steps are too few to follow the solution" if latest.worst > LOST else ""

@@ -16,12 +16,12 @@ from ucde.problems.problem import Problem
 MET = 1e-9  # a condition's residual, relative to its terms
 
 
-def first_guess(conditions: Conditions, tape: Tape, parameters: Array, mesh: Array, order: int) -> Path:
-    """The file's guess or zero, plus the polynomials of the least degree with which that meets the conditions."""
+def first_guess(problem: Problem, conditions: Conditions, tape: Tape, parameters: Array, mesh: Array, order: int) -> Path:
+    """The problem's guess or zero, plus the polynomials of the least degree with which that meets the conditions."""
     equations, units, span = conditions.equations, units_of(mesh), mesh[-1] - mesh[0]
     states = np.zeros((len(mesh), order + 1, equations.size))
-    for unknown in equations.problem.guess:
-        for j, values in enumerate(_guessed(equations.problem, unknown, parameters, mesh)[: order + 1]):
+    for unknown in problem.guess:
+        for j, values in enumerate(_guessed(problem, unknown, parameters, mesh)[: order + 1]):
             states[:, j, unknown] = values * units**j / factorials(order + 1)[j]
     nodes, orders = mesh.searchsorted(conditions.positions), conditions.levels - equations.shifts[conditions.unknowns]
     offsets = states[nodes, orders, conditions.unknowns] * factorials(order + 1)[orders] / units[nodes] ** orders

@@ -195,7 +195,7 @@ class March:
                 raise Stiff
             may_be_banded = self.plan.structure == "dense" and self.plan.forgets and not self.plan.is_fixed
             if may_be_banded and self.plan.order > self.equations.top + 2 and min(ahead, self.steps) > CRAWLING_STEPS:
-                raise IllConditioned("rounding errors allow no better")
+                raise IllConditioned("the budget does not allow shorter steps")
         if status == stepping.SWITCHED:
             self.restarts += 1
             self.switched.append(time)

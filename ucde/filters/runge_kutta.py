@@ -149,7 +149,7 @@ class RungeKutta:
             if (lost := ~(np.abs(slopes) < 1e140).all(axis=(1, 2))).any():
                 place = f"{equations.problem.variables[0]} = {mesh[lost.argmax()] * direction:.7g}"
                 raise SolveError(
-                    f"the solution blows up near {place}, or is too stiff for these steps; leave `scheme` unset"
+                    f"these steps diverge near {place}; leave `scheme` unset, to see whether the solution does"
                 )
             left = np.concatenate([starts[:, None, slots], coefficient_weights(nodes) @ slopes[..., slots]], axis=1)
             states = np.stack([left, binomials(order) @ left], axis=1).reshape(-1, order + 1, equations.size)

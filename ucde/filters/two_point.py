@@ -15,23 +15,21 @@ from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes
 from ucde.filters.path import Path
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
+from ucde.problems.diagnoses import singular_linearisation
+from ucde.problems.layers import boundary_layers
 from ucde.problems.poles import crosses_pole
+from ucde.problems.problem import Problem
 from ucde.settings.solve import SolveSettings
 
 FIRST_STEPS = (10, 24)  # for a loose tolerance and a tight one
 RETRIES = (4, 16, 64)  # times the first mesh, where the iteration fails on it
+STEPS_PER_LAYER = 8
 MAX_NODES = 50_000
 ADAPTATIONS = 24
 TIGHTEST, LOOSEST = 1e-14, 1e-4  # of a step's error
 UNRESOLVED, CAREFUL = 1e-2, 1e-6  # a step's error that reveals a hard problem, and the loosest that is safe for one
 REACHABLE = 1e-8  # a step's error that rounding does not hide
 UNDETERMINED = 1e8  # a magnification of the noise
-
-
-NO_CONVERGENCE = (
-    "the iteration did not converge: the problem may have no solution, or none near the starting curve; "
-    "give a `guess` of its shape in the problem file"
-)
 
 
 class NoConvergence(SolveError):
@@ -66,6 +64,8 @@ class TwoPoint:
         attempt = self.start and self._adapt(mesh, self.start, None, tolerance)
         if not attempt and self.tries_directly:
             attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
+        if not attempt and not self.settings.steps:
+            attempt = self._from_layers(mesh, tolerance)
         if not attempt and not self.equations.problem.guess:
             attempt = self._by_continuation(mesh, tolerance)
         for density in () if self.settings.steps else RETRIES:
@@ -73,7 +73,10 @@ class TwoPoint:
                 mesh = self._even_mesh(self.fewest_steps * density)
                 attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt:
-            raise NoConvergence(NO_CONVERGENCE)
+            raise NoConvergence(
+                "the iteration did not converge from any starting curve that was tried; if there is a solution, give a "
+                "`guess` of its shape in the problem file"
+            )
         self._require_one_solution(attempt)
         self.has_started = True
         return attempt
@@ -86,15 +89,22 @@ class TwoPoint:
             mesh = subdivided(mesh, 2)
             previous, amplification = amplification, magnification(self._chain(mesh, path, sizes), self.conditions)
         if not amplification < UNDETERMINED:
-            raise SolveError(
-                "the conditions do not determine a unique solution: there are many or none, or a change far below "
-                "any tolerance alters it entirely; change a condition or a parameter"
-            )
+            raise SolveError(singular_linearisation(self.equations.problem))
 
     def _crosses_pole(self, path: Path) -> bool:
         problem, terms_at = self.equations.problem, partial(self.equations.terms_on, path)
         # A warm start lies near a solution that has been checked.
         return self.start is None and crosses_pole(problem, self.parameters, path.mesh, terms_at)
+
+    def _from_layers(self, mesh: Array, tolerance: float) -> Attempt | None:
+        problem = self.equations.problem
+        if (layers := boundary_layers(problem, self.parameters)) is None:
+            return None
+        lengths = at_nodes(np.diff(mesh))
+        ends = mesh.searchsorted(problem.domain[0])
+        lengths[ends] = np.minimum(lengths[ends], layers.widths / STEPS_PER_LAYER)
+        mesh = spread_nodes(mesh, lengths, self.fixed, self.order + 1)
+        return self._adapt(mesh, self._guess(mesh, layers.problem), None, tolerance)
 
     def _by_continuation(self, mesh: Array, tolerance: float) -> Attempt | None:
         """With the highest derivatives weighted heavily, the solution is the simplest curve. Follow it from there."""
@@ -123,7 +133,10 @@ class TwoPoint:
                 raise
             finer = self._adapt(mesh, path, sizes, REACHABLE, coarsenings=0)
         if finer is None:
-            raise NoConvergence(NO_CONVERGENCE)
+            raise NoConvergence(
+                "the iteration did not converge once its mesh was refined; if there is a solution, give a `guess` of "
+                "its shape in the problem file"
+            )
         return finer
 
     def repeat(self, path: Path, recipe: dict) -> Spread:
@@ -142,7 +155,7 @@ class TwoPoint:
             densest = mesh[np.argmin(at_nodes(np.diff(mesh)))]
             raise TooFine(
                 f"the mesh grew past its budget of {budget:,} steps, most of all near "
-                f"{self.equations.problem.variables[0]} = {densest:.6g}; the solution may be singular or oscillate"
+                f"{self.equations.problem.variables[0]} = {densest:.6g}; look for a singular point there, or loosen `tolerance`"
             )
         return Smoother(self.conditions, self.tapes, mesh, self.order, inertia)
 
@@ -154,8 +167,8 @@ class TwoPoint:
             lengths = np.minimum(lengths[0], 2 * at_nodes(np.diff(mesh)))
         return spread_nodes(mesh, lengths, self.fixed, self.order + 1)
 
-    def _guess(self, mesh: Array) -> Path:
-        return first_guess(self.conditions, self.tapes[1], self.parameters, mesh, self.order)
+    def _guess(self, mesh: Array, problem: Problem | None = None) -> Path:
+        return first_guess(problem or self.equations.problem, self.conditions, self.tapes[1], self.parameters, mesh, self.order)
 
     def _states_on(self, mesh: Array, path: Path) -> Array:
         """The held states at new nodes. An integral of an unknown starts at zero."""

@@ -11,6 +11,7 @@ from ucde.neural.context import Context, Training
 from ucde.neural.effort import GPU_SPEED, Effort
 from ucde.neural.enforcement import plan_enforcement
 from ucde.neural.error.estimate import Estimate
+from ucde.neural.error.pde import time_axis
 from ucde.neural.focus import Focus
 from ucde.neural.marching import march
 from ucde.neural.refinement import refine
@@ -18,12 +19,14 @@ from ucde.neural.solution import Solution
 from ucde.neural.two_point import solve_two_point
 from ucde.neural.window import whole_domain
 from ucde.posterior import State
+from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
 from ucde.settings.train import FirstStageSettings
 
 MAX_UNKNOWNS = 200
 TOLERANCE = 1e-6
 BUDGET, FIRST_ORDER_BUDGET, PDE_BUDGET, LONG_BUDGET = 40.0, 10.0, 55.0, 320.0
+SPENT = 0.8  # of the budget: training stops before a round that it cannot afford
 USELESS_ERROR = 0.1  # beyond it the linearisation behind the estimate cannot be trusted either
 
 
@@ -74,13 +77,27 @@ def train_first_stage(
     )
     solution, estimate = yield from (march if marches else solve_two_point if is_two_point else refine)(context, whole)
     if not estimate.relative <= max(USELESS_ERROR, 3 * tolerance):
-        if marches and effort.left <= 0:
-            cause = "the budget ran out; raise `budget`, or shorten the domain if the equations are chaotic or unstable"
-        elif marches:
-            cause = "the equations amplify the smallest errors, as chaotic or unstable ones do; shorten the domain"
-        elif not problem.is_ode and estimate.relative > 1e6:
-            cause = "errors grow without bound, as in an ill-posed problem; check the signs, and each condition's side"
-        else:
-            cause = "the problem may be too stiff for a network, or have no solution; raise `budget` or give a `guess`"
-        raise SolveError(f"training did not converge (estimated relative error {estimate.relative:.1g}): {cause}")
+        raise SolveError(_no_convergence(context, problem, estimate))
     return FirstStage(solution, estimate, tolerance, time.perf_counter() - began)
+
+
+def _no_convergence(context: Context, problem: Problem, estimate: Estimate) -> str:
+    """A large estimate shows no cause: that of a poor fit may be vast on a well-posed problem."""
+    sizes = np.where(estimate.sizes > 0, estimate.sizes, np.inf)
+    shares = np.nan_to_num((estimate.deviation.T / sizes).T)
+    unknown, *nodes = np.unravel_index(shares.argmax(), shares.shape)
+    place = ", ".join(f"{name}={axis[node]:.3g}" for name, axis, node in zip(problem.variables, estimate.grid, nodes))
+    is_spent = context.effort.spent > SPENT * context.effort.budget
+    remedies = {
+        "raise `budget`": is_spent,
+        "change `optimizer`": context.settings.optimizer.name != "gauss_newton",
+        "shorten the domain": time_axis(problem) is not None,
+        "give a `guess`": problem.start is None and not is_linear(problem.equations),
+        "use `ucde solve`": problem.is_ode,
+        "check the signs and each condition's side": not problem.is_ode,
+    }
+    return (
+        f"training did not converge: {'the budget ran out' if is_spent else 'progress stopped'} at an estimated "
+        f"relative error of {estimate.relative:.1g}, largest in {problem.unknowns[unknown]} near {place}; "
+        + ", or ".join(remedy for remedy, applies in remedies.items() if applies)
+    )

@@ -9,6 +9,7 @@ from ucde.neural.context import Context
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.estimate import Estimate
 from ucde.neural.objective import Collocation
+from ucde.neural.relations import at_points
 from ucde.neural.sampling import towards_ends
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
@@ -29,11 +30,16 @@ class Layout:
 
     @classmethod
     def of(cls, problem: Problem) -> "Layout":
-        """Before anything is solved, only the forcing shows short lengths."""
+        """Before anything is solved, only the forcing and the guess show short lengths."""
         low, high = problem.domain[0]
         breaks = np.union1d(jumps(problem, 0, low, high), pulses(problem, 0, low, high))
         positions, gaps = np.union1d(np.linspace(low, high, 65), breaks), np.diff(np.r_[low, breaks, high])
         lengths = np.where(np.isin(positions, breaks), np.interp(positions, np.r_[low, breaks], gaps), gaps.max())
+        for guess in problem.guess.values():
+            values, bends = at_points(problem, [guess, guess.diff(*problem.variable_symbols, 2)], positions[:, None])
+            with np.errstate(all="ignore"):
+                turns = np.sqrt(np.ptp(values) / np.abs(bends))
+            lengths = np.where((0 < turns) & (turns < lengths), turns, lengths)
         return cls(positions, _graded(positions, lengths), breaks)
 
     @cached_property

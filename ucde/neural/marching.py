@@ -13,6 +13,7 @@ from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.neural.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.problems.breaks import jumps, pulses
+from ucde.problems.diagnoses import blow_up
 
 MIN_TARGET = 1e-12
 ROUNDING_ZONE = 1e-7  # below it, a residual that a shorter window does not lower is put down to rounding
@@ -100,7 +101,7 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
             length = reach / (2 if len(misses) < 3 else 6)
             if abs(length) < max(1e-12 * abs(position), 1e-30 * abs(end - problem.start)):
                 check_finite(frame, box_points(frame, 8, context.rng))
-                raise SolveError(_collapsed(whole, position, peaks))
+                raise SolveError(_collapsed(whole, position, windows, peaks))
             continue
         windows.append(fit.window)
         peaks.append(fit.sizes)
@@ -114,18 +115,16 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
 
 def _out_of_budget(whole: Window, position: float, windows: int) -> str:
     return (
-        f"the budget will not reach past {whole.problem.variables[0]}={position:.6g}, after {windows} windows: the "
-        "problem is too stiff, singular or oscillatory for a network; use `ucde solve` or raise `budget`, and give a "
-        "`guess` if the equations leave a slope open"
+        f"the budget will not reach the end: {windows} windows came only to {whole.problem.variables[0]}="
+        f"{position:.6g}; use `ucde solve` or raise `budget`, and give a `guess` if the equations leave a slope open"
     )
 
 
-def _collapsed(whole: Window, position: float, peaks: list[np.ndarray]) -> str:
-    problem = whole.problem
-    where = f"{problem.variables[0]}={position:.6g}"
-    if len(peaks) > 3 and (growing := (np.diff(peaks[-4:], axis=0) > 0.01 * peaks[-1]).all(axis=0)).any():
-        name = problem.unknowns[int(growing.argmax())]
-        return f"the solution blows up: {name} is unbounded near {where}; end the domain before it, or check the signs"
-    if not peaks:
-        return f"the equations are singular at {where}, or leave the slope there open; start later, or give a `guess`"
-    return f"the equations are singular or too stiff for a network near {where}; stop before it, or use `ucde solve`"
+def _collapsed(whole: Window, position: float, windows: list[Window], peaks: list[np.ndarray]) -> str:
+    place = f"{whole.problem.variables[0]}={position:.6g}"
+    lengths = np.array([window.length[0] for window in windows])
+    remedy = "stop before it" if windows else "start later, give a `guess` of the slope"
+    return blow_up(whole.problem, place, lengths, np.array(peaks)) or (
+        f"training did not converge on any window from {place}, however short; look for a singular point there, and "
+        f"{remedy}, or use `ucde solve`"
+    )

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ucde.problems.compiled import compile_expressions, evaluate
-from ucde.problems.functions import Switch
+from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import terms_in
 
@@ -39,8 +39,7 @@ class Relations:
         self.rows = np.array([row for row, _ in pairs])
         self.columns = np.array([column_of[term] for _, term in pairs])
         self.slopes = [self.residuals[row].diff(term.symbol) for row, term in pairs]
-        switches = [switch for residual in self.residuals for switch in residual.atoms(Switch)]
-        self.is_linear = not terms_in([*self.slopes, *switches])
+        self.is_linear = is_linear(relations)
         self.symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in self.terms)]
 
     def linearise(self, points: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -107,8 +107,9 @@ def check_finite(window: Window, points: np.ndarray) -> None:
     if len(faults := np.argwhere(~np.isfinite(equations.linearise(points, lift)[0]))):
         row, column = faults[0]
         where = ", ".join(f"{name}={value:.6g}" for name, value in zip(problem.inputs, points[column]))
-        remedy = "look for a division by zero, or a root or logarithm of a negative number"
+        remedy = "look for an overflow, a division by zero, or a root or logarithm of a negative number"
         raise InputError(
-            f"equation {row + 1}, `{problem.equations[row].text:.70}`: it is not finite at {where}; {remedy}"
+            f"equation {row + 1}, `{problem.equations[row].text:.70}`: it is not finite on the starting curve at "
+            f"{where}; {remedy}"
             + ("" if problem.start is not None else ", or give a `guess` at which it is")
         )

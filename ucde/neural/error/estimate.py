@@ -12,15 +12,12 @@ from ucde.neural.error.ode import solve_ode_error
 from ucde.neural.error.pde import solve_pde_error
 from ucde.neural.solution import Solution
 from ucde.posterior import State
+from ucde.problems.diagnoses import singular_linearisation
 from ucde.problems.problem import Box, Problem
 
 REACH = 3  # nodes on each side over which the envelope takes its maximum
 ROUNDING = 1e-15
 NONLINEAR_SHARE = 0.15  # of the second-order part in the error, at which the linearisation has failed
-UNDETERMINED = (
-    "the conditions do not determine a unique solution: a multiple of some mode can be added freely, as at a "
-    "resonance or with only derivatives prescribed; change a condition or a parameter"
-)
 
 
 @dataclass(frozen=True)
@@ -60,9 +57,9 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
             else:
                 field = solve_pde_error(solution, box, uncertain, typical)
     except (RuntimeError, np.linalg.LinAlgError):  # an exactly singular matrix
-        raise SolveError(UNDETERMINED) from None
+        raise SolveError(singular_linearisation(problem)) from None
     if box == problem.domain and field.response > SINGULAR_RESPONSE:
-        raise SolveError(UNDETERMINED)
+        raise SolveError(singular_linearisation(problem))
     with np.errstate(all="ignore"):
         bound = np.nan_to_num(_bound(field, problem, box != problem.domain), nan=np.inf, posinf=np.inf)
         sizes = field.rms(field.values)

@@ -1,0 +1,83 @@
+"""An expression at one point, in floats or in many digits. For a few values, compiling would cost far more."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy
+
+from ucde.problems.problem import Problem
+
+Scalar = Any  # a float or an mpmath number
+Values = Mapping[sympy.Symbol, Scalar]
+
+DIGITS = 500  # the square of the smallest perturbation must still show beside 1
+LARGEST_ARGUMENT = 1e300  # mpmath would try to write out the exponential of a larger one
+SWITCHES = {
+    "absolute": abs,
+    "maximum": max,
+    "heaviside": lambda x: 0.5 if x == 0 else float(x > 0),
+}
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    library: Any
+    rounding: Scalar  # a sum below this share of its largest term is zero
+
+    def number(self, value: float) -> Scalar:
+        """The decimal that was typed, so that 0.1^2 is 0.01."""
+        return float(value) if self.library is math else self.library.mpf(repr(float(value)))
+
+    def value(self, expression: sympy.Expr, values: Values) -> Scalar:
+        """NaN where the expression is not real and finite."""
+        try:
+            result = self._value(expression, values)
+        except (ArithmeticError, ValueError, TypeError):
+            return math.nan
+        return result if self.library.isfinite(result) else math.nan
+
+    def _value(self, expression: sympy.Expr, values: Values) -> Scalar:
+        if expression.is_Symbol:
+            return values[expression]
+        if expression.is_Rational:
+            return self.number(expression.p) / expression.q
+        if not expression.args:
+            return self.number(expression)
+        parts = [self._value(part, values) for part in expression.args]
+        if expression.is_Add:
+            total = sum(parts)
+            return total if abs(total) >= self.rounding * max(map(abs, parts)) else 0 * total
+        if expression.is_Mul:
+            return math.prod(parts)
+        result = parts[0] ** parts[1] if expression.is_Pow else self._call(type(expression).__name__, parts)
+        if result.imag:
+            raise ValueError("not real")
+        return result
+
+    def _call(self, name: str, arguments: list[Scalar]) -> Scalar:
+        if name in SWITCHES:
+            return SWITCHES[name](*arguments)
+        if abs(arguments[0]) > LARGEST_ARGUMENT:
+            raise OverflowError
+        return getattr(self.library, name)(*arguments)
+
+
+def _many_digits() -> Arithmetic:
+    context = mpmath.MPContext()
+    context.dps = DIGITS
+    return Arithmetic(context, 1e10 * context.eps)
+
+
+FLOATS = Arithmetic(math, 4 * math.ulp(1.0))
+PRECISE = _many_digits()
+
+
+def random_point(problem: Problem, symbols: list[sympy.Symbol], rng: np.random.Generator) -> dict[sympy.Symbol, float]:
+    """In the domain. The `symbols` lie between 0 and 1, where roots, logarithms and arcsines are all real."""
+    low, high = np.transpose(problem.domain)
+    values = [*rng.uniform(low, high), *problem.parameters.values(), *rng.uniform(0.2, 0.8, len(symbols))]
+    return dict(zip([*problem.variable_symbols, *problem.parameter_symbols, *symbols], map(float, values)))
