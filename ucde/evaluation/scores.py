@@ -7,6 +7,8 @@ from ucde.marginals import Array
 from ucde.posterior import Posterior
 
 LEVELS = np.linspace(0, 1, 101)
+MIN_COVERAGE = 0.9  # a band of 95% may miss a few points
+FAR_OUTSIDE = 3  # deviations beyond the band, five in all, which chance does not explain at any point
 MIN_KNOWN = 0.95  # the share of a region on which an unknown needs a reference to be scored there
 
 
@@ -24,6 +26,28 @@ def first_stage_scores(posterior: Posterior, survey: Survey) -> dict[str, float]
     estimate = np.full_like(survey.mean, np.nan)
     estimate[survey.inside] = values
     return {"stage1/rel_l2": _relative_error(estimate, survey, known)}
+
+
+def band_warnings(survey: Survey) -> list[str]:
+    """For each region in which the reference leaves the band: over a wide part, or anywhere by far."""
+    warnings = []
+    for region, rows in survey.regions.items():
+        with np.errstate(all="ignore"):
+            coverages = _coverages(survey, rows)
+            strays = np.where(_known(survey, rows), _overshoots(survey) / survey.std, 0)
+        strays = np.where(strays > 0, strays, 0)
+        is_missed = (coverages < MIN_COVERAGE) | (strays.max(axis=0) > FAR_OUTSIDE)
+        if not is_missed.any():
+            continue
+        point, unknown = np.unravel_index(np.where(is_missed, strays, 0).argmax(), strays.shape)
+        place = ", ".join(f"{name}={value:.6g}" for name, value in zip(survey.problem.variables, survey.points[point]))
+        warnings.append(
+            f"the reference lies outside the band of {survey.problem.unknowns[unknown]} at "
+            f"{1 - coverages[unknown]:.1%} of the points {'in' if region == 'train' else 'beyond'} the domain: at "
+            f"{place} they differ by {survey.error[point, unknown]:.1e}, where the deviation is "
+            f"{survey.std[point, unknown]:.1e}; one of the two is wrong, so check any `exact` and do not rely on the band"
+        )
+    return warnings
 
 
 def calibration(survey: Survey, rows: Array) -> Array | None:
@@ -48,16 +72,24 @@ def _judged(survey: Survey, rows: Array) -> Array:
     return _known(survey, rows) & ~((survey.std <= survey.accuracy) & (survey.error <= survey.accuracy))
 
 
+def _coverages(survey: Survey, rows: Array) -> Array:
+    """For each unknown, the share of the reference that lies in the central 95%. NaN where there is none."""
+    known, judged = _known(survey, rows), _judged(survey, rows)
+    counted = np.where(judged.any(axis=0), judged, known)
+    return ((_overshoots(survey) <= 0) & counted).sum(axis=0) / counted.sum(axis=0)
+
+
+def _overshoots(survey: Survey) -> Array:
+    """How far the reference lies outside the central 95%, beyond its own accuracy."""
+    return np.maximum(survey.lower - survey.reference, survey.reference - survey.upper) - survey.accuracy
+
+
 def _region_scores(survey: Survey, rows: Array) -> dict[str, float]:
     known, judged = _known(survey, rows), _judged(survey, rows)
     found = {}
     if known.any():
-        covered = (survey.lower - survey.accuracy <= survey.reference) & (
-            survey.reference <= survey.upper + survey.accuracy
-        )
-        counted = np.where(judged.any(axis=0), judged, known)
         found["rel_l2"] = _relative_error(survey.mean, survey, known)
-        found["coverage"] = np.nanmin((covered & counted).sum(axis=0) / counted.sum(axis=0))
+        found["coverage"] = np.nanmin(_coverages(survey, rows))
     found["mean_std"] = survey.std[rows].mean()
     if (observed := calibration(survey, rows)) is not None:
         size = _sizes(survey, known)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Method
@@ -14,6 +14,9 @@ GAIN = 1 / 20  # the check's error, relative to that of the solution it checks
 MARGIN = 2  # for the check's own error
 ROUNDS = 8
 NEAR, FAR = 5, 41  # nodes of the check that the envelope looks across
+VALLEY = 0.25  # of the nodes: a dip of the difference that is narrower than this is put down to chance
+RIM_SHARE = 0.7  # of a valley's lower rim, to which it is filled
+DEEPEST = 6  # times its floor, at most: between two bursts the error is truly far smaller
 LOOSEST = 1e-2  # the check of a coarser solution is not to be trusted
 LOST = 0.1  # a relative error at which a solution no longer tracks the true one
 EPSILON = float(np.finfo(float).eps)
@@ -112,7 +115,7 @@ def envelope(measured: Measured, origin: float | None) -> Array:
     # The error of a brief event is not spread over the long steps beside it.
     widths = _widths(measured.mesh)[:, None]
     np.minimum(std, maximum_filter1d(errors * widths, far, axis=0) * (4 / widths), out=std)
-    std *= MARGIN
+    std = MARGIN * _with_valleys_filled(std)
     if origin is not None and (lost := errors > LOST * measured.peaks).any():
         # Two solutions that have both left the true one may meet again by chance.
         split = measured.mesh.searchsorted(origin)
@@ -120,3 +123,13 @@ def envelope(measured: Measured, origin: float | None) -> Array:
             beyond = np.logical_or.accumulate(lost[side], axis=0)
             std[side] = np.where(beyond, np.maximum(std[side], measured.peaks), std[side])
     return std
+
+
+def _with_valleys_filled(levels: Array) -> Array:
+    """Where the two solves cross or touch, their difference dips and the check's own error does not.
+
+    That can last for many steps, however short they are. A level that only rises or only falls is left as it is.
+    """
+    width = int(VALLEY * len(levels)) | 1
+    rims = minimum_filter1d(maximum_filter1d(levels, width, axis=0), width, axis=0)
+    return np.clip(RIM_SHARE * rims, levels, DEEPEST * levels)

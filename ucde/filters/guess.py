@@ -16,7 +16,9 @@ from ucde.problems.problem import Problem
 MET = 1e-9  # a condition's residual, relative to its terms
 
 
-def first_guess(problem: Problem, conditions: Conditions, tape: Tape, parameters: Array, mesh: Array, order: int) -> Path:
+def first_guess(
+    problem: Problem, conditions: Conditions, tape: Tape, parameters: Array, mesh: Array, order: int
+) -> Path:
     """The problem's guess or zero, plus the polynomials of the least degree with which that meets the conditions."""
     equations, units, span = conditions.equations, units_of(mesh), mesh[-1] - mesh[0]
     states = np.zeros((len(mesh), order + 1, equations.size))

@@ -13,13 +13,15 @@ from ucde.filters.equations import Equations, inside
 from ucde.filters.kernels import stepping
 from ucde.filters.kernels.banded import Band
 from ucde.filters.kernels.gaussian import Record, filter_linear
-from ucde.filters.kernels.interpreter import CLOCK, Tape
+from ucde.filters.kernels.interpreter import CLOCK, INPUTS, Tape
 from ucde.filters.kernels.jit import aligned
 from ucde.filters.kernels.steps import LEAST, LEVEL, SIGN, UNIT, WALK, Work
 from ucde.filters.prior import binomials, factorials, noise_factor
 from ucde.filters.starting import Start, sides_of
 from ucde.filters.tape import evaluate, seeded
 from ucde.marginals import Array
+from ucde.problems.diagnoses import blow_up
+from ucde.problems.initial import state_terms
 
 Structure = Literal["shared", "dense", "banded"]
 MEAN_BYTES = 500 * 2**20  # of one attempt's states
@@ -33,6 +35,7 @@ FIRST_NODES = 512  # after which stiffness is first judged
 DENSE_UNKNOWNS = 16  # up to which a joint covariance is affordable
 CRAWLING_STEPS = 3000
 STIFF_STEPS = 400  # still to go, per unknown, for which the first-order filter is worth starting again
+SMOOTH_IT = "smooth a step that depends on the unknowns, as in tanh(u/0.001) for sign(u)"
 
 
 class Stiff(Exception):
@@ -130,7 +133,7 @@ class March:
             may_cross = status == stepping.STUCK and len(record.times) > 1 and walk["restarts"][0]
             if may_cross and (across := self._across_switch(record, direction, walk["sides"][0])) is not None:
                 node, status = (*node[:2], across, node[3]), stepping.SWITCHED
-            self._check(status, record, direction, stops[-1], walk["strained"][0] - strained)
+            self._check(status, record, chain, stops[-1], walk["strained"][0] - strained)
             room *= 2
         self.keeps_levels = status == stepping.SWITCHED and plan.forgets
         self.evaluations += int(walk["evaluations"][0])
@@ -187,7 +190,7 @@ class March:
     def _again(self, node: tuple, room: int, scales: Array, walk: Array, stops: Array, guide: Array) -> Record:
         return self._fill(node, room, scales.copy(), walk.copy(), stops, guide)[0]
 
-    def _check(self, status: int, record: Record, direction: float, end: float, strained: int) -> None:
+    def _check(self, status: int, record: Record, chain: Chain, end: float, strained: int) -> None:
         time, steps = record.times[-1], len(record.times) - 1
         if status == stepping.FULL and 2 * strained > steps:
             ahead, size = (end - time) / abs(record.units[-1]), self.layout.size
@@ -196,43 +199,54 @@ class March:
             may_be_banded = self.plan.structure == "dense" and self.plan.forgets and not self.plan.is_fixed
             if may_be_banded and self.plan.order > self.equations.top + 2 and min(ahead, self.steps) > CRAWLING_STEPS:
                 raise IllConditioned("the budget does not allow shorter steps")
+        chatters = False
         if status == stepping.SWITCHED:
             self.restarts += 1
             self.switched.append(time)
-            if len(self.switched) == CHATTER and abs(time - self.switched[0]) < 1e-4 * (end - time):
-                status = stepping.STUCK
-        if status <= stepping.SWITCHED and self.steps <= self.plan.max_steps:
+            chatters = len(self.switched) == CHATTER and abs(time - self.switched[0]) < 1e-4 * (end - time)
+        if status <= stepping.SWITCHED and self.steps <= self.plan.max_steps and not chatters:
             return
-        problem, size, top = self.equations.problem, self.layout.size, self.equations.top
-        place = f"{problem.variables[0]} = {time * direction:.7g}"
-        if status <= stepping.SWITCHED:
-            remedy = "" if self.plan.max_steps == affordable_steps(size, self.plan.order) else ", or raise `max_steps`"
-            message = (
-                f"the budget of {self.plan.max_steps:,} steps ran out at {place}; the solution oscillates or switches "
-                f"too fast for this range: shorten the domain or loosen `tolerance`{remedy}"
-            )
-        elif self.plan.is_fixed:
-            message = f"the solution diverges near {place} with these steps; raise `steps`, or leave it unset"
-        elif status == stepping.STUCK and len(self.tape.switches):
-            message = (
-                f"the solution switches back and forth, or turns singular, near {place}; smooth a step that depends "
-                "on the unknowns, as in tanh(u/0.001) for sign(u)"
-            )
-        elif status == stepping.NOT_FINITE:
-            message = (
-                f"the equations are singular or undefined just past {place}; look for a division by zero, or a root "
-                "or logarithm of a negative number"
-            )
-        else:
-            held = np.abs(record.means[-1, : (top + 1) * size].reshape(top + 1, size))
-            with np.errstate(all="ignore"):
-                name = problem.unknowns[np.nan_to_num(held[top] / held[top - 1], posinf=0).argmax()]
-            message = f"the solution blows up or turns singular near {place}, in {name}; end the domain before that"
+        before = [part for part in chain.parts[-2:-1] if not callable(part)]
+        message = self._failure(status, chatters, time * chain.direction, [*before, record])
         if self.plan.constant_diffusion and not self.plan.is_fixed:
             message += (
                 "; or leave `calibration` unset, since one diffusion cannot serve steps of very different lengths"
             )
-        raise Halted(message, time * direction)
+        raise Halted(message, time * chain.direction)
+
+    def _failure(self, status: int, chatters: bool, position: float, records: list[Record]) -> str:
+        plan, size, problem = self.plan, self.layout.size, self.equations.problem
+        place = f"{problem.variables[0]} = {position:.7g}"
+        if chatters:
+            return f"the solution switches back and forth near {place}, too fast for any budget; {SMOOTH_IT}"
+        units = np.concatenate([record.units for record in records])
+        if status <= stepping.SWITCHED:
+            remedy = "" if plan.max_steps == affordable_steps(size, plan.order) else ", or raise `max_steps`"
+            return (
+                f"the budget of {plan.max_steps:,} steps ran out at {place}, with steps of {abs(units[-1]):.0e}; "
+                f"shorten the domain or loosen `tolerance`{remedy}"
+            )
+        if plan.is_fixed:
+            return f"the computed solution diverges near {place} with these steps; raise `steps`, or leave it unset"
+        slots = np.array([self.equations.slot(term) for term in state_terms(problem)])
+        held, levels = np.concatenate([record.means[:, slots] for record in records]), slots // size
+        with np.errstate(all="ignore"):
+            states = held * factorials(plan.order + 1)[levels] / units[:, None] ** levels
+        parameters = self.tape.registers[INPUTS + len(self.equations.inputs) :][: len(problem.parameters)]
+        if message := blow_up(problem, parameters, position, units, states):
+            return message
+        if status == stepping.OVERFLOW:
+            return (
+                f"the solution or a derivative passes {stepping.LARGEST:.0e} near {place}, which is more than the "
+                "filter can hold; look for a singular point there, end the domain before it, or change the units"
+            )
+        if status == stepping.NOT_FINITE:
+            return (
+                f"the equations are singular or undefined just past {place}; look for a division by zero, or a root "
+                "or logarithm of a negative number"
+            )
+        remedy = f", or {SMOOTH_IT}" if len(self.tape.switches) else ""
+        return f"no step from {place} meets the tolerance, however short; look for a singular point there{remedy}"
 
 
 def drifting_chain(equations: Equations, order: int, times: Array, direction: float) -> Chain:

@@ -111,5 +111,5 @@ def _solve_for_highest(
         return np.full(size, np.nan), np.full((size, size), np.nan)
     raise SolveError(
         f"the equations could not be solved for their highest derivatives at {equations.problem.variables[0]} = "
-        f"{time:.6g}; check the conditions, or write the equations explicitly"
+        f"{time:.6g}; check the conditions, give a `guess`, or write the equations explicitly"
     )

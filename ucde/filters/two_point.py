@@ -168,7 +168,9 @@ class TwoPoint:
         return spread_nodes(mesh, lengths, self.fixed, self.order + 1)
 
     def _guess(self, mesh: Array, problem: Problem | None = None) -> Path:
-        return first_guess(problem or self.equations.problem, self.conditions, self.tapes[1], self.parameters, mesh, self.order)
+        return first_guess(
+            problem or self.equations.problem, self.conditions, self.tapes[1], self.parameters, mesh, self.order
+        )
 
     def _states_on(self, mesh: Array, path: Path) -> Array:
         """The held states at new nodes. An integral of an unknown starts at zero."""

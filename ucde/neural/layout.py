@@ -39,7 +39,7 @@ class Layout:
             values, bends = at_points(problem, [guess, guess.diff(*problem.variable_symbols, 2)], positions[:, None])
             with np.errstate(all="ignore"):
                 turns = np.sqrt(np.ptp(values) / np.abs(bends))
-            lengths = np.where((0 < turns) & (turns < lengths), turns, lengths)
+            lengths = np.where((turns > 0) & (turns < lengths), turns, lengths)
         return cls(positions, _graded(positions, lengths), breaks)
 
     @cached_property

@@ -14,6 +14,7 @@ from ucde.neural.window import Window
 from ucde.neural.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.diagnoses import blow_up
+from ucde.problems.initial import state_terms
 
 MIN_TARGET = 1e-12
 ROUNDING_ZONE = 1e-7  # below it, a residual that a shorter window does not lower is put down to rounding
@@ -80,7 +81,7 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
     starts = {window.origin[0]: window for window in earlier}
     # A window may not cross a break, nor a join of the last pass, whose windows are then trained on.
     stops = np.union1d(plan.breaks, [*starts, end])
-    windows, peaks, misses = list[Window](), list[np.ndarray](), list[float]()
+    windows, misses = list[Window](), list[float]()
     floors, target = plan.floors, plan.target
     while position != end:
         stop = stops[stops > position][0] if end > position else stops[stops < position][-1]
@@ -101,10 +102,9 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
             length = reach / (2 if len(misses) < 3 else 6)
             if abs(length) < max(1e-12 * abs(position), 1e-30 * abs(end - problem.start)):
                 check_finite(frame, box_points(frame, 8, context.rng))
-                raise SolveError(_collapsed(whole, position, windows, peaks))
+                raise SolveError(_collapsed(whole, position, windows))
             continue
         windows.append(fit.window)
-        peaks.append(fit.sizes)
         growth = 1.0 if misses or fit.strain > 0.5 else 1.3 if fit.strain > 0.25 else 2.0
         if pieces > 1 or abs(reach * growth) > abs(length):  # a window that a break cut short says little
             length = reach * growth
@@ -120,11 +120,13 @@ def _out_of_budget(whole: Window, position: float, windows: int) -> str:
     )
 
 
-def _collapsed(whole: Window, position: float, windows: list[Window], peaks: list[np.ndarray]) -> str:
-    place = f"{whole.problem.variables[0]}={position:.6g}"
-    lengths = np.array([window.length[0] for window in windows])
+def _collapsed(whole: Window, position: float, windows: list[Window]) -> str:
+    problem, recent = whole.problem, windows[-CRAWL:]
+    medians = [problem.parameters[name] for name in problem.priors]
+    lengths = np.array([window.length[0] for window in recent])
+    states = [w.evaluate(np.array([[*w.origin + w.length, *medians]]), state_terms(problem))[:, 0] for w in recent]
     remedy = "stop before it" if windows else "start later, give a `guess` of the slope"
-    return blow_up(whole.problem, place, lengths, np.array(peaks)) or (
-        f"training did not converge on any window from {place}, however short; look for a singular point there, and "
-        f"{remedy}, or use `ucde solve`"
+    return blow_up(problem, problem.parameter_values(), position, lengths, np.array(states)) or (
+        f"training did not converge on any window from {problem.variables[0]}={position:.6g}, however short; look for "
+        f"a singular point or a sharp turn there, and {remedy}, or use `ucde solve`"
     )

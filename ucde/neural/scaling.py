@@ -110,6 +110,5 @@ def check_finite(window: Window, points: np.ndarray) -> None:
         remedy = "look for an overflow, a division by zero, or a root or logarithm of a negative number"
         raise InputError(
             f"equation {row + 1}, `{problem.equations[row].text:.70}`: it is not finite on the starting curve at "
-            f"{where}; {remedy}"
-            + ("" if problem.start is not None else ", or give a `guess` at which it is")
+            f"{where}; {remedy}" + ("" if problem.start is not None else ", or give a `guess` at which it is")
         )

@@ -3,11 +3,14 @@
 import numpy as np
 
 from ucde.errors import NOT_UNIQUE
+from ucde.problems.compiled import evaluate
+from ucde.problems.initial import explicit_form, state_terms
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
 
 # A blow-up as weak as s^(-1/5), at the distance s, grows this much while the steps shrink this much.
 GROWTH, SHRINKING = 5.0, 1e4
+LOOK_AHEAD = 8  # times that growth again: a flame's radius grows as if without bound, until it levels off
 
 
 def singular_linearisation(problem: Problem) -> str:
@@ -23,17 +26,28 @@ def singular_linearisation(problem: Problem) -> str:
     )
 
 
-def blow_up(problem: Problem, place: str, lengths: np.ndarray, sizes: np.ndarray) -> str | None:
-    """If an unknown grew without pause as the steps shrank to nothing. `sizes` is (steps, unknowns)."""
-    longer = np.flatnonzero(np.abs(lengths) > SHRINKING * np.abs(lengths[-1:]))
-    if not len(longer):
-        return None
-    first, middle, last = np.abs(sizes[[longer[-1], (longer[-1] + len(sizes)) // 2, -1]])
-    is_growing = (last > GROWTH * first) & (last > GROWTH**0.25 * middle) & (last >= np.abs(sizes).max(axis=0))
-    if not is_growing.any():
-        return None
-    unknown = int(np.argmax(last * is_growing))
+def blow_up(problem: Problem, parameters: np.ndarray, position: float, steps: np.ndarray, states: np.ndarray) -> str:
+    """Empty unless an unknown grew as the steps shrank, and the equations would go on driving it, however large.
+
+    `states` holds the `state_terms` after each of the `steps`.
+    """
+    longer = np.flatnonzero(np.abs(steps) > SHRINKING * np.abs(steps[-1:]))
+    if not len(longer) or (highest := explicit_form(problem)) is None:
+        return ""
+    terms, first, last = state_terms(problem), states[longer[-1]], states[-1]
+    is_growing = (np.abs(last) > GROWTH * np.abs(first)) & (first * last > 0)
+    growing = [i for i, term in enumerate(terms) if is_growing[i] and term.orders == (0,)]
+    if not growing:
+        return ""
+    with np.errstate(all="ignore"):
+        ahead = last[:, None] * np.where(is_growing, last / first, 1)[:, None] ** np.arange(1, LOOK_AHEAD + 1)
+    symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in terms)]
+    index = max(growing, key=lambda i: abs(last[i]))
+    unknown = terms[index].unknown
+    outwards = np.sign(last[index]) * np.sign(steps[-1]) ** problem.orders[unknown, 0]
+    if not np.all(outwards * evaluate([highest[unknown]], symbols, [position, *parameters, *ahead]) > 0):
+        return ""
     return (
-        f"the solution blows up near {place}, as far as float64 can follow it: {problem.unknowns[unknown]} has reached "
-        f"{last[unknown]:.1e} in size; end the domain before that, or check the signs"
+        f"the solution blows up near {problem.variables[0]} = {position:.7g}: {problem.unknowns[unknown]} has reached "
+        f"{last[index]:.1e}, and the equations drive it on; end the domain before that, or check the signs"
     )

@@ -42,7 +42,7 @@ class EquationJob(Job):
     def assess(self, result: "Posterior", source: Source, outcome: "Outcome") -> None:
         from ucde.evaluation.figures import solution_figures
         from ucde.evaluation.reference import reference_solution
-        from ucde.evaluation.scores import first_stage_scores, scores
+        from ucde.evaluation.scores import band_warnings, first_stage_scores, scores
         from ucde.evaluation.survey import survey_solution
 
         reference = None
@@ -51,6 +51,8 @@ class EquationJob(Job):
         survey = survey_solution(result, reference)
         outcome.write_table("predictions", survey.table())
         outcome.metrics |= scores(survey) | first_stage_scores(result, survey)
+        if _has_default_band(result):
+            outcome.warnings += band_warnings(survey)
         if not result.problem.priors:
             outcome.draw(lambda: solution_figures(result, reference, survey))
             return
@@ -62,3 +64,10 @@ class EquationJob(Job):
             outcome.write_table("parameters", result.parameters())
         outcome.write_table("variance", result.variance_split(survey.points))
         outcome.draw(lambda: with_measurements(solution_figures(result, reference, survey), result))
+
+
+def _has_default_band(posterior: "Posterior") -> bool:
+    """The other bands are there to be compared, and their scores say how they did."""
+    from ucde.filters.posterior import FilterPosterior
+
+    return posterior.band is not None if isinstance(posterior, FilterPosterior) else posterior.kind == "residual"

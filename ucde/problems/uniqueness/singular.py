@@ -81,7 +81,9 @@ def _repelled_component(start: Start, singular: list[sympy.Symbol], steps: list[
             continue
         points = [start.stepped(start.time, step, singular) for step in steps]
         for deviation in map(PRECISE.number, (DEVIATION, -DEVIATION)):
-            changes = [PRECISE.value(slope, {**at, symbol: at[symbol] + deviation}) - PRECISE.value(slope, at) for at in points]
+            changes = [
+                PRECISE.value(slope, {**at, symbol: at[symbol] + deviation}) - PRECISE.value(slope, at) for at in points
+            ]
             near, nearer = (step * change / deviation for step, change in zip(steps, changes))
             if nearer > (1 - NEGLIGIBLE) * near > 0:
                 return index
