@@ -136,3 +136,11 @@ def test_a_failed_figure_is_only_a_warning(tmp_path):
     outcome = Outcome(tmp_path, ["png"], {}, [])
     outcome.draw(lambda: 1 / 0)
     assert "ZeroDivisionError" in outcome.warnings[0]
+
+
+def test_a_run_says_so_if_its_reference_leaves_the_band(project):
+    project.write("conf/ode/decay.yaml", DECAY + "exact: 3*exp(-1.01*t)\n")
+    done = project.run("solve", "ode=decay", "figures=[]", "hydra.run.dir=run")
+    (warning,) = project.read("run/run.json")["warnings"]
+    assert "the reference lies outside the band of u" in warning
+    assert warning in done.stderr

@@ -6,8 +6,8 @@ from scipy import stats
 
 from ucde.evaluation.figures import solution_figures
 from ucde.evaluation.reference import reference_solution
-from ucde.evaluation.scores import scores
-from ucde.evaluation.survey import survey_solution
+from ucde.evaluation.scores import band_warnings, scores
+from ucde.evaluation.survey import survey_on, survey_solution
 
 LEVEL = {
     "unknowns": ["u"],
@@ -111,3 +111,21 @@ def test_a_pde_is_scored_only_against_a_reference_and_cut_where_it_is_not_zero(s
         assert found["train/rel_l2"] == pytest.approx(1e-3)
     else:
         assert set(found) == {"train/mean_std", "extrapolation/mean_std"}
+
+
+@pytest.mark.parametrize(
+    ("offset", "expected"),
+    [
+        (lambda t: 1e-3 + 0 * t, ""),
+        (lambda t: 3e-3 * (t > 0.97), ""),
+        (lambda t: 3e-3 * (t > 0.5), "outside the band of u at 49.8% of the points in the domain"),
+        (lambda t: 1e-2 * (t == 0.25), "at t=0.25 they differ by 1.0e-02"),
+    ],
+)
+def test_a_reference_outside_the_band_is_reported(stated, offset, expected):
+    source = {"unknowns": "u", "domain": {"t": [0, 1]}, "equations": ["u' = 1"], "conditions": ["u(0) = 0"]}
+    posterior = stated(source, lambda t: t + offset(t))
+    survey = survey_on(posterior, lambda points: (points, 0 * points), [np.linspace(0, 1, 201)])
+    warnings = band_warnings(survey)
+    assert len(warnings) == bool(expected)
+    assert expected in "".join(warnings)

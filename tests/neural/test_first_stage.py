@@ -126,7 +126,11 @@ def test_an_algebraic_unknown_follows_its_equation(problem, trained):
         ((["u' = u^2"], ["u(0) = 1"], {"t": [0, 2]}), SolveError, "blows up.*t=1"),
         ((["u'' + pi^2*u = 0"], ["u(0) = 0", "u(1) = 0"], UNIT), SolveError, "unique"),
         ((["u'' = 1"], ["u'(0) = 0", "u'(1) = 1"], UNIT), SolveError, "unique"),
-        ((["u'' + 4*exp(u) = 0"], ["u(0) = 0", "u(1) = 0"], UNIT), SolveError, "no solution"),
+        (
+            (["u'' + 4*exp(u) = 0"], ["u(0) = 0", "u(1) = 0"], UNIT),
+            SolveError,
+            "did not converge.*progress stopped.*`guess`",
+        ),
         ((["u' = log(u)"], ["u(0) = -1"], UNIT), InputError, "equation 1.*not finite"),
         ((["u'' + 1e10*u = 0"], ["u(0) = 1", "u'(0) = 0"], UNIT), SolveError, "ucde solve"),
     ],

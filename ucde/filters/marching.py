@@ -233,7 +233,7 @@ class March:
         with np.errstate(all="ignore"):
             states = held * factorials(plan.order + 1)[levels] / units[:, None] ** levels
         parameters = self.tape.registers[INPUTS + len(self.equations.inputs) :][: len(problem.parameters)]
-        if message := blow_up(problem, parameters, position, units, states):
+        if message := blow_up(problem, parameters, position, place, units, states):
             return message
         if status == stepping.OVERFLOW:
             return (

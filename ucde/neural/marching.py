@@ -125,8 +125,9 @@ def _collapsed(whole: Window, position: float, windows: list[Window]) -> str:
     medians = [problem.parameters[name] for name in problem.priors]
     lengths = np.array([window.length[0] for window in recent])
     states = [w.evaluate(np.array([[*w.origin + w.length, *medians]]), state_terms(problem))[:, 0] for w in recent]
+    place = f"{problem.variables[0]}={position:.6g}"
     remedy = "stop before it" if windows else "start later, give a `guess` of the slope"
-    return blow_up(problem, problem.parameter_values(), position, lengths, np.array(states)) or (
-        f"training did not converge on any window from {problem.variables[0]}={position:.6g}, however short; look for "
+    return blow_up(problem, problem.parameter_values(), position, place, lengths, np.array(states)) or (
+        f"training did not converge on any window from {place}, however short; look for "
         f"a singular point or a sharp turn there, and {remedy}, or use `ucde solve`"
     )

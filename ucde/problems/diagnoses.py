@@ -26,7 +26,9 @@ def singular_linearisation(problem: Problem) -> str:
     )
 
 
-def blow_up(problem: Problem, parameters: np.ndarray, position: float, steps: np.ndarray, states: np.ndarray) -> str:
+def blow_up(
+    problem: Problem, parameters: np.ndarray, position: float, place: str, steps: np.ndarray, states: np.ndarray
+) -> str:
     """Empty unless an unknown grew as the steps shrank, and the equations would go on driving it, however large.
 
     `states` holds the `state_terms` after each of the `steps`.
@@ -48,6 +50,6 @@ def blow_up(problem: Problem, parameters: np.ndarray, position: float, steps: np
     if not np.all(outwards * evaluate([highest[unknown]], symbols, [position, *parameters, *ahead]) > 0):
         return ""
     return (
-        f"the solution blows up near {problem.variables[0]} = {position:.7g}: {problem.unknowns[unknown]} has reached "
+        f"the solution blows up near {place}: {problem.unknowns[unknown]} has reached "
         f"{last[index]:.1e}, and the equations drive it on; end the domain before that, or check the signs"
     )

@@ -34,6 +34,11 @@ def _conditions_on_state(problem: Problem) -> tuple[list[sympy.Symbol], list[sym
 def initial_state(problem: Problem, parameters: np.ndarray | None = None) -> np.ndarray:
     """The values of `state_terms` at `problem.start`, by Newton's method on the conditions."""
     values = problem.parameter_values() if parameters is None else parameters
+    return _initial_state(problem, tuple(values)).copy()
+
+
+@lru_cache(maxsize=16)
+def _initial_state(problem: Problem, values: tuple[float, ...]) -> np.ndarray:
     symbols, expressions, positions = _conditions_on_state(problem)
     size = len(symbols)
     linear = not any(slope.free_symbols & set(symbols) for slope in expressions[size:] if not slope.is_number)

@@ -1,8 +1,9 @@
 """An expression at one point, in floats or in many digits. For a few values, compiling would cost far more."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import mpmath
@@ -27,10 +28,7 @@ SWITCHES = {
 class Arithmetic:
     library: Any
     rounding: Scalar  # a sum below this share of its largest term is zero
-
-    def number(self, value: float) -> Scalar:
-        """The decimal that was typed, so that 0.1^2 is 0.01."""
-        return float(value) if self.library is math else self.library.mpf(repr(float(value)))
+    number: Callable[[Any], Scalar]  # converts a float, or one of SymPy's numbers
 
     def value(self, expression: sympy.Expr, values: Values) -> Scalar:
         """NaN where the expression is not real and finite."""
@@ -43,16 +41,14 @@ class Arithmetic:
     def _value(self, expression: sympy.Expr, values: Values) -> Scalar:
         if expression.is_Symbol:
             return values[expression]
-        if expression.is_Rational:
-            return self.number(expression.p) / expression.q
         if not expression.args:
             return self.number(expression)
         parts = [self._value(part, values) for part in expression.args]
         if expression.is_Add:
-            total = sum(parts)
-            return total if abs(total) >= self.rounding * max(map(abs, parts)) else 0 * total
+            total = sum(parts[1:], parts[0])
+            return 0 * total if abs(total) < self.rounding * max(map(abs, parts)) else total
         if expression.is_Mul:
-            return math.prod(parts)
+            return math.prod(parts[1:], start=parts[0])
         result = parts[0] ** parts[1] if expression.is_Pow else self._call(type(expression).__name__, parts)
         if result.imag:
             raise ValueError("not real")
@@ -69,10 +65,18 @@ class Arithmetic:
 def _many_digits() -> Arithmetic:
     context = mpmath.MPContext()
     context.dps = DIGITS
-    return Arithmetic(context, 1e10 * context.eps)
+
+    @lru_cache(maxsize=1024, typed=True)
+    def number(value: Any) -> Scalar:
+        """The decimal that was typed, so that 0.1^2 is 0.01."""
+        if isinstance(value, sympy.Rational):
+            return context.mpf(value.p) / value.q
+        return context.mpf(repr(float(value)))
+
+    return Arithmetic(context, 1e10 * context.eps, number)
 
 
-FLOATS = Arithmetic(math, 4 * math.ulp(1.0))
+FLOATS = Arithmetic(math, 4 * math.ulp(1.0), float)
 PRECISE = _many_digits()
 
 

@@ -4,6 +4,8 @@ At the distance s from the start, a deviation obeys s e' = s J e. A mode whose c
 initial values as they are, so any multiple of it can be added.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 import sympy
 
@@ -14,10 +16,45 @@ from ucde.problems.uniqueness.start import Start
 NEAR, NEARER = 1e-30, 1e-40  # of the domain: the distances between which powers of s are measured
 FAR = 1e-8  # of the domain: a numerator that vanishes but for rounding has long outgrown its rounding here
 DIFFERENCE = 1e-200  # the step of the Jacobian's difference quotients
+LEFT_BY_DIFFERENCE = 1e-150  # an entry below this is zero but for that step
 DEVIATION = 1e-20  # finite beside those distances, and small beside any unknown
 NEGLIGIBLE = 1e-4  # of a power; a triple eigenvalue is computed little better
 ROUNDING = 1e-9  # of the terms that cancel in a slope, or of a mode's largest component
 MOST_COMPONENTS = 500  # the eigenvalues of more would take longer than solving
+
+
+@dataclass(frozen=True)
+class _Probe:
+    """The equations at one distance s from the start."""
+
+    start: Start
+    distance: Scalar
+    point: Values
+    slopes: Values
+
+    @classmethod
+    def at(cls, start: Start, distance: float, singular: list[sympy.Symbol]) -> "_Probe":
+        step = PRECISE.number(distance)
+        point = start.stepped(start.time, step, held=singular)
+        return cls(start, step, point, {symbol: PRECISE.value(slope, point) for symbol, slope in start.slopes.items()})
+
+    def quotient(self, row: sympy.Symbol, column: sympy.Symbol, deviation: float) -> float:
+        """An entry of s J, by a difference of this size."""
+        moved = {**self.point, column: self.point[column] + PRECISE.number(deviation)}
+        change = PRECISE.value(self.start.slopes[row], moved) - self.slopes[row]
+        return float(change * self.distance * PRECISE.number(1 / deviation))
+
+    def matrix(self) -> np.ndarray:
+        index = {symbol: i for i, symbol in enumerate(self.slopes)}
+        matrix = np.zeros((len(index), len(index)))
+        for column in index:
+            for row in self.start.driven_by([column]):
+                matrix[index[row], index[column]] = self.quotient(row, column, DIFFERENCE)
+        return np.where(np.abs(matrix) < LEFT_BY_DIFFERENCE, 0, matrix)
+
+    def residues(self) -> np.ndarray:
+        """The size of s f."""
+        return np.abs([float(self.distance * slope) for slope in self.slopes.values()])
 
 
 def refuse_singular_start(start: Start) -> None:
@@ -26,68 +63,54 @@ def refuse_singular_start(start: Start) -> None:
         return
     singular = [symbol for symbol, slope in start.slopes.items() if slope.has(*denominators)]
     for reach in start.reaches:
-        steps = [PRECISE.number(share * reach) for share in (NEAR, NEARER)]
-        near, nearer = (_scaled_jacobian(start, start.stepped(start.time, step, singular), step) for step in steps)
-        if not np.isfinite([near, nearer]).all():
+        near, nearer = (_Probe.at(start, share * reach, singular) for share in (NEAR, NEARER))
+        outer, inner = near.matrix(), nearer.matrix()
+        if not np.isfinite([outer, inner]).all():
             continue
         with np.errstate(all="ignore"):
-            powers = np.log(np.abs(nearer / near)) / np.log(NEARER / NEAR)
-        powers[(near == 0) | (nearer == 0)] = np.inf
-        free = _free_component(nearer, powers)
-        if free is None:
-            free = _repelled_component(start, singular, steps)
-        if free is not None:
-            name = start.problem.unknowns[start.terms[free].unknown]
+            powers = np.log(np.abs(inner / outer)) / np.log(NEARER / NEAR)
+        powers[(outer == 0) | (inner == 0)] = np.inf
+        if free := _free_components(inner, powers) or _repelled_components(near, nearer, singular):
+            name = start.problem.unknowns[start.terms[free[0]].unknown]
             raise SolveError(
-                f"{NOT_UNIQUE}: the equations are singular at {start.describe(start.time)}, which leaves a mode "
-                f"of {name} free that vanishes there; give the conditions at another point"
+                f"{NOT_UNIQUE}: the equations are singular at {start.describe(start.time)}, which leaves a mode of "
+                f"{name} free that vanishes there; give the conditions at another point"
             )
-        if np.all(powers > -NEGLIGIBLE):
-            _refuse_poles(start, reach, singular, nearer)
+        # While s J is bounded, no state near the initial one cancels a slope of 1/s, whose integral diverges.
+        cancelling = np.abs(inner) @ np.abs([float(nearer.point[symbol]) for symbol in start.slopes])
+        is_pole = _lasts(near.residues(), nearer.residues()) & (nearer.residues() > ROUNDING * cancelling)
+        if is_pole.any() and np.all(powers > -NEGLIGIBLE):
+            is_pole &= _lasts(_Probe.at(start, FAR * reach, singular).residues(), nearer.residues())
+            _refuse_poles(start, is_pole)
 
 
-def _scaled_jacobian(start: Start, point: Values, distance: Scalar) -> np.ndarray:
-    index = {symbol: i for i, symbol in enumerate(start.slopes)}
-    slopes = {symbol: PRECISE.value(slope, point) for symbol, slope in start.slopes.items()}
-    matrix, difference = np.zeros((len(index), len(index))), PRECISE.number(DIFFERENCE)
-    for symbol, column in index.items():
-        moved = {**point, symbol: point[symbol] + difference}
-        for reader in start.driven_by([symbol]):
-            change = PRECISE.value(start.slopes[reader], moved) - slopes[reader]
-            matrix[index[reader], column] = distance * change / difference
-    # The quotient of a slope that is zero leaves its step.
-    return np.where(np.abs(matrix) < DIFFERENCE**0.75, 0, matrix)
+def _lasts(outer: np.ndarray | float, inner: np.ndarray | float) -> np.ndarray:
+    """Whether a positive quantity keeps its size on the way to the start."""
+    return np.logical_and(inner > (1 - NEGLIGIBLE) * outer, outer > 0)
 
 
-def _free_component(matrix: np.ndarray, powers: np.ndarray) -> int | None:
-    """The largest component of a free mode. The entries of `matrix`, which is s J, go as these `powers` of s."""
+def _refuse_poles(start: Start, is_pole: np.ndarray) -> None:
+    if is_pole.any():
+        name = start.problem.describe_term(start.terms[is_pole.argmax()].derivative(0))
+        raise SolveError(
+            f"no solution meets the conditions: with them {name} has a pole at the singular point "
+            f"{start.describe(start.time)}; change them, or give them at another point"
+        )
+
+
+def _free_components(matrix: np.ndarray, powers: np.ndarray) -> list[int]:
+    """The largest component of each free mode. The entries of `matrix`, which is s J, go as these `powers` of s."""
     shears = _shears(powers)
     if shears is None:  # an irregular singular point: modes such as exp(-1/s) vanish faster than any power
         rates, modes = np.linalg.eig(matrix)
         is_free = rates.real > max(ROUNDING * np.abs(rates).max(), 1.0)
     else:
-        lasting = powers + shears - shears[:, None] < NEGLIGIBLE
-        rates, modes = np.linalg.eig(_balanced(np.where(lasting, matrix, 0), shears) - np.diag(shears))
+        gains = shears - shears[:, None]
+        limit = matrix * NEARER ** np.where(powers + gains < NEGLIGIBLE, gains, np.inf)
+        rates, modes = np.linalg.eig(limit - np.diag(shears))
         exponents = rates.real + shears[:, None]
         is_free = np.all((exponents > NEGLIGIBLE) | (np.abs(modes) < ROUNDING), axis=0)
-    return int(np.abs(modes[:, is_free.argmax()]).argmax()) if is_free.any() else None
-
-
-def _repelled_component(start: Start, singular: list[sympy.Symbol], steps: list[Scalar]) -> int | None:
-    """Where the exponent is zero, as in s u' = u², a deviation that grows in log(s) has come from nothing."""
-    for index, (symbol, slope) in enumerate(start.slopes.items()):
-        inputs, readers = slope.free_symbols & start.slopes.keys(), set(start.driven_by([symbol])) & set(singular)
-        if not inputs == readers == {symbol}:
-            continue
-        points = [start.stepped(start.time, step, singular) for step in steps]
-        for deviation in map(PRECISE.number, (DEVIATION, -DEVIATION)):
-            changes = [
-                PRECISE.value(slope, {**at, symbol: at[symbol] + deviation}) - PRECISE.value(slope, at) for at in points
-            ]
-            near, nearer = (step * change / deviation for step, change in zip(steps, changes))
-            if nearer > (1 - NEGLIGIBLE) * near > 0:
-                return index
-    return None
+    return np.abs(modes[:, is_free]).argmax(axis=0).tolist()
 
 
 def _shears(powers: np.ndarray) -> np.ndarray | None:
@@ -101,21 +124,14 @@ def _shears(powers: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _balanced(matrix: np.ndarray, shears: np.ndarray) -> np.ndarray:
-    """The matrix for z, with s in units of the domain."""
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(matrix * NEARER ** (shears - shears[:, None]))
-
-
-def _refuse_poles(start: Start, reach: float, singular: list[sympy.Symbol], matrix: np.ndarray) -> None:
-    """While s J is bounded, no state near the initial one cancels a slope of 1/s, whose integral diverges."""
-    steps = [PRECISE.number(share * reach) for share in (FAR, NEARER)]
-    points = [start.stepped(start.time, step, singular) for step in steps]
-    cancelling = np.abs(matrix) @ np.abs([float(points[1][symbol]) for symbol in start.slopes])
-    for term, terms in zip(start.terms, cancelling):
-        far, nearer = (abs(step * PRECISE.value(start.slopes[term.symbol], at)) for step, at in zip(steps, points))
-        if nearer > (1 - NEGLIGIBLE) * far and nearer > ROUNDING * terms:
-            raise SolveError(
-                f"no solution meets the conditions: with them {start.problem.describe_term(term.derivative(0))} has a "
-                f"pole at the singular point {start.describe(start.time)}; change them, or give them at another point"
-            )
+def _repelled_components(near: _Probe, nearer: _Probe, singular: list[sympy.Symbol]) -> list[int]:
+    """Where the exponent is zero, as in s u' = u², a deviation that grows with log(s) has come from nothing."""
+    start, found = near.start, []
+    for index, (symbol, slope) in enumerate(start.slopes.items()):
+        inputs, readers = slope.free_symbols & start.slopes.keys(), set(start.driven_by([symbol])) & set(singular)
+        if inputs == readers == {symbol} and any(
+            _lasts(near.quotient(symbol, symbol, deviation), nearer.quotient(symbol, symbol, deviation))
+            for deviation in (DEVIATION, -DEVIATION)
+        ):
+            found.append(index)
+    return found
