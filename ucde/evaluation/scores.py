@@ -45,7 +45,7 @@ def band_warnings(survey: Survey) -> list[str]:
             f"the reference lies outside the band of {survey.problem.unknowns[unknown]} at "
             f"{1 - coverages[unknown]:.1%} of the points {'in' if region == 'train' else 'beyond'} the domain: at "
             f"{place} they differ by {survey.error[point, unknown]:.1e}, where the deviation is "
-            f"{survey.std[point, unknown]:.1e}; one of the two is wrong, so check any `exact` and do not rely on the band"
+            f"{survey.std[point, unknown]:.1e}; do not rely on the band, unless an `exact` is mistaken"
         )
     return warnings
 

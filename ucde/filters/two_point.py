@@ -155,7 +155,8 @@ class TwoPoint:
             densest = mesh[np.argmin(at_nodes(np.diff(mesh)))]
             raise TooFine(
                 f"the mesh grew past its budget of {budget:,} steps, most of all near "
-                f"{self.equations.problem.variables[0]} = {densest:.6g}; look for a singular point there, or loosen `tolerance`"
+                f"{self.equations.problem.variables[0]} = {densest:.6g}; look for a singular point there, or loosen "
+                "`tolerance`"
             )
         return Smoother(self.conditions, self.tapes, mesh, self.order, inertia)
 

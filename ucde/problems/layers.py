@@ -94,10 +94,10 @@ def _heights(problem: Problem, parameters: np.ndarray, level: float, widths: np.
     for (row, term), factor in zip(pairs, factors):
         assert term.at is not None
         matrix[:, row, term.unknown] += factor * _shapes(problem, term, term.at.position, widths)[:, 0]
-    matrix = matrix.reshape(len(widths), len(residuals), -1)
-    norms = np.abs(matrix).max(axis=2, keepdims=True)
+    rows = matrix.reshape(len(widths), len(residuals), -1)
+    norms = np.abs(rows).max(axis=2, keepdims=True)
     norms[norms == 0] = 1
-    return -(np.linalg.pinv(matrix / norms) @ (misses[:, None] / norms)).reshape(len(widths), -1, 2)
+    return -(np.linalg.pinv(rows / norms) @ (misses[:, None] / norms)).reshape(len(widths), -1, 2)
 
 
 def _misfits(problem: Problem, parameters: np.ndarray, level: float, widths: np.ndarray) -> np.ndarray:

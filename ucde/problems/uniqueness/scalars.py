@@ -17,7 +17,7 @@ Values = Mapping[sympy.Symbol, Scalar]
 
 DIGITS = 500  # the square of the smallest perturbation must still show beside 1
 LARGEST_ARGUMENT = 1e300  # mpmath would try to write out the exponential of a larger one
-SWITCHES = {
+SWITCHES: dict[str, Callable[..., Scalar]] = {
     "absolute": abs,
     "maximum": max,
     "heaviside": lambda x: 0.5 if x == 0 else float(x > 0),
@@ -83,5 +83,5 @@ PRECISE = _many_digits()
 def random_point(problem: Problem, symbols: list[sympy.Symbol], rng: np.random.Generator) -> dict[sympy.Symbol, float]:
     """In the domain. The `symbols` lie between 0 and 1, where roots, logarithms and arcsines are all real."""
     low, high = np.transpose(problem.domain)
-    values = [*rng.uniform(low, high), *problem.parameters.values(), *rng.uniform(0.2, 0.8, len(symbols))]
+    values = [*(low + (high - low) * rng.random(len(low))), *problem.parameters.values(), *rng.uniform(0.2, 0.8, len(symbols))]
     return dict(zip([*problem.variable_symbols, *problem.parameter_symbols, *symbols], map(float, values)))
