@@ -141,3 +141,16 @@ def test_both_solvers_refuse_before_their_first_step(job, equations):
 )
 def test_both_solvers_solve_the_neighbours_that_have_one_solution(job, equation, conditions, at_one):
     assert job(source(equation, conditions)).predict([1.0])["mean"][0] == pytest.approx(at_one, rel=1e-5)
+
+
+@pytest.mark.parametrize("equation", ["u' = 3*abs(u)^(2/3)", "u' = 3*(u^2)^(1/3)"])
+def test_a_solution_is_refused_once_it_passes_a_point_of_branching(equation):
+    with pytest.raises(ucde.SolveError, match=r"branch near t = (0\.99|1)"):
+        ucde.solve(source(equation, "u(0) = -1", {"t": [0, 2]}))
+    before = ucde.solve(source(equation, "u(0) = -1", {"t": [0, 0.99]}))
+    assert before.predict([0.5])["mean"][0] == pytest.approx(-0.125, rel=1e-5)
+
+
+def test_a_solution_that_is_driven_through_a_root_is_solved():
+    posterior = ucde.solve(source("u' = 1 + sqrt(abs(u))", "u(0) = -1", {"t": [0, 2]}))
+    assert posterior.predict([4 - 4 * np.log(2)])["mean"][0] == pytest.approx(1, rel=1e-5)

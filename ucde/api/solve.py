@@ -10,6 +10,7 @@ from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.problems.problem import Problem
 from ucde.problems.uniqueness import require_one_solution
+from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
 from ucde.report import Observer
 from ucde.settings.solve import SolveSettings
 
@@ -28,6 +29,7 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     else:
         posterior = Solver(built, checked)(observer=observer)
     posterior.report.metrics["time/solve"] = time.perf_counter() - began
+    refuse_branching_on_the_way(built, lambda points: posterior.marginals(points).mean)
     warn_of_other_solutions(posterior)
     posterior.report.announce()
     return posterior

@@ -10,6 +10,7 @@ from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.problems.layers import boundary_layers
 from ucde.problems.uniqueness import require_one_solution
+from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
 from ucde.report import Observer
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.lightning import fit
@@ -41,6 +42,7 @@ def train(
         posterior = train_uncertain(checked, chosen, run)
     else:
         posterior = run(chosen)
+    refuse_branching_on_the_way(checked, lambda points: posterior.marginals(points).mean)
     warn_of_other_solutions(posterior)
     posterior.report.announce()
     return posterior

@@ -1,4 +1,4 @@
-"""Problems with many solutions or none, as far as that can be established before solving."""
+"""Problems with many solutions or none."""
 
 from ucde.problems.problem import Problem
 from ucde.problems.uniqueness.branching import refuse_branching
@@ -9,7 +9,7 @@ from ucde.problems.uniqueness.start import starts_of
 
 
 def require_one_solution(problem: Problem) -> None:
-    """Uncertain parameters stand at their medians."""
+    """As far as that can be told before solving. Uncertain parameters stand at their medians."""
     refuse_dependent_equations(problem)
     if not problem.is_ode:
         refuse_free_modes(problem)

@@ -32,11 +32,16 @@ def refuse_branching(start: Start) -> None:
             base = start.stepped(time, step)
             for seeds, sign in product(_seeds(roots, base), (1, -1)):
                 if _feeds_itself(start, base, step, seeds, sign):
-                    names = " and ".join(map(start.problem.describe_term, terms_in(seeds)))
-                    raise SolveError(
-                        f"{NOT_UNIQUE}: solutions branch at {start.describe(time)}, where the equations have an "
-                        f"infinite slope in {names}; start slightly off that value"
-                    )
+                    raise SolveError(_message(start, time, seeds))
+
+
+def _message(start: Start, time: float, seeds: tuple[sympy.Symbol, ...]) -> str:
+    names = " and ".join(map(start.problem.describe_term, terms_in(seeds)))
+    where, remedy = ("near", "end the domain before it") if start.passing else ("at", "start slightly off that value")
+    return (
+        f"{NOT_UNIQUE}: solutions branch {where} {start.describe(time)}, where the equations have an infinite slope in "
+        f"{names}; {remedy}"
+    )
 
 
 def _times_at_rest(start: Start, reach: float) -> Iterator[float]:

@@ -83,5 +83,9 @@ PRECISE = _many_digits()
 def random_point(problem: Problem, symbols: list[sympy.Symbol], rng: np.random.Generator) -> dict[sympy.Symbol, float]:
     """In the domain. The `symbols` lie between 0 and 1, where roots, logarithms and arcsines are all real."""
     low, high = np.transpose(problem.domain)
-    values = [*(low + (high - low) * rng.random(len(low))), *problem.parameters.values(), *rng.uniform(0.2, 0.8, len(symbols))]
+    values = [
+        *(low + (high - low) * rng.random(len(low))),
+        *problem.parameters.values(),
+        *rng.uniform(0.2, 0.8, len(symbols)),
+    ]
     return dict(zip([*problem.variable_symbols, *problem.parameter_symbols, *symbols], map(float, values)))

@@ -17,9 +17,11 @@ from ucde.problems.uniqueness.scalars import FLOATS, PRECISE, Arithmetic, Scalar
 class Start:
     problem: Problem
     time: float
+    reaches: list[float]  # from there to each end of the domain, with a sign
     highest: Sequence[sympy.Expr]
     roots: list[sympy.Expr]  # f has an infinite slope in y where one of these is zero
     denominators: list[sympy.Expr]
+    passing: list[float] | None = None  # a state on the way, in place of the initial one
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -45,14 +47,9 @@ class Start:
         """The components whose slope depends on any of these."""
         return list(dict.fromkeys(reader for symbol in symbols for reader in self._readers[symbol]))
 
-    @property
-    def reaches(self) -> list[float]:
-        """From the start to each end of the domain, with a sign."""
-        return [end - self.time for end in self.problem.domain[0] if end != self.time]
-
     @cached_property
     def _state(self) -> list[float]:
-        return initial_state(self.problem).tolist()
+        return self.passing or initial_state(self.problem).tolist()
 
     def point(self, time: float, arithmetic: Arithmetic) -> dict[sympy.Symbol, Scalar]:
         """The initial state, at this time."""
@@ -92,11 +89,12 @@ def starts_of(problem: Problem) -> Iterator[Start]:
     """One for each way to solve an initial-value problem for its highest derivatives."""
     if problem.start is None:
         return
+    reaches = [end - problem.start for end in problem.domain[0] if end != problem.start]
     for highest in _branches(problem):
         parts = _functions_in(highest)
         roots = [root for root in map(_root_of, parts) if root is not None and terms_in([root])]
         denominators = [part.base for part in parts if part.is_Pow and not part.exp.is_positive]
-        yield Start(problem, problem.start, highest, roots, denominators)
+        yield Start(problem, problem.start, reaches, highest, roots, denominators)
 
 
 def _branches(problem: Problem) -> list[tuple[sympy.Expr, ...]]:
