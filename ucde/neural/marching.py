@@ -128,6 +128,6 @@ def _collapsed(whole: Window, position: float, windows: list[Window]) -> str:
     place = f"{problem.variables[0]}={position:.6g}"
     remedy = "stop before it" if windows else "start later, give a `guess` of the slope"
     return blow_up(problem, problem.parameter_values(), position, place, lengths, np.array(states)) or (
-        f"training did not converge on any window from {place}, however short; look for "
-        f"a singular point or a sharp turn there, and {remedy}, or use `ucde solve`"
+        f"training did not converge on any window from {place}, however short; look for a singular point or a sharp "
+        f"turn there, and {remedy}, or use `ucde solve`"
     )

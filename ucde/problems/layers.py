@@ -13,6 +13,7 @@ from ucde.problems.build import build_problem
 from ucde.problems.compiled import evaluate
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
+from ucde.problems.scalars import FLOATS
 from ucde.problems.symbols import Term
 
 WIDTHS = 2.0 ** -np.arange(0, 30, 0.25)  # of the domain; the widest stands for the polynomial
@@ -35,7 +36,10 @@ def boundary_layers(problem: Problem, parameters: np.ndarray) -> Layers | None:
         return None
     widths = np.ptp(problem.domain[0]) * np.column_stack([WIDTHS, WIDTHS])
     with np.errstate(all="ignore"):
-        misfits = {level: _misfits(problem, parameters, level, widths) for level in _levels(problem, parameters)}
+        levels = _levels(problem, parameters)
+        if levels == [0.0] and not _heights(problem, parameters, 0.0, widths[:1]).any():  # zero meets the conditions
+            return None
+        misfits = {level: _misfits(problem, parameters, level, widths) for level in levels}
         level = min(misfits, key=lambda level: misfits[level].min(axis=0).sum())
         least = misfits[level].min(axis=0)
         if not DECISIVE * least.sum() < misfits[0.0][0].sum():
@@ -88,8 +92,9 @@ def _heights(problem: Problem, parameters: np.ndarray, level: float, widths: np.
     pairs = [(row, term) for row, condition in enumerate(problem.conditions) for term in condition.terms]
     slopes = [residuals[row].diff(term.symbol) for row, term in pairs]
     flat = {term.symbol: level * (term.orders == (0,)) for _, term in pairs}
-    values = evaluate([*residuals, *slopes], [*problem.parameter_symbols, *flat], [*parameters, *flat.values()])
-    misses, factors = np.split(np.nan_to_num(values, posinf=0, neginf=0), [len(residuals)])
+    point = flat | dict(zip(problem.parameter_symbols, parameters.tolist()))
+    values = [FLOATS.value(expression, point) for expression in (*residuals, *slopes)]
+    misses, factors = np.split(np.nan_to_num(values), [len(residuals)])
     matrix = np.zeros((len(widths), len(residuals), len(problem.unknowns), 2))
     for (row, term), factor in zip(pairs, factors):
         assert term.at is not None

@@ -11,8 +11,8 @@ import numpy as np
 import sympy
 
 from ucde.errors import NOT_UNIQUE, SolveError
+from ucde.problems.scalars import FLOATS, PRECISE, Scalar, Values
 from ucde.problems.symbols import terms_in
-from ucde.problems.uniqueness.scalars import FLOATS, PRECISE, Scalar, Values
 from ucde.problems.uniqueness.start import Start
 
 STEP = 1e-12  # of the domain: too short for any Lipschitz term to matter

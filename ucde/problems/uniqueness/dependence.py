@@ -8,8 +8,8 @@ import sympy
 from ucde.errors import SolveError
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
+from ucde.problems.scalars import FLOATS, Values, random_point
 from ucde.problems.symbols import Term
-from ucde.problems.uniqueness.scalars import FLOATS, Values, random_point
 
 Slopes = dict[tuple[int, int], sympy.Expr]  # by equation and term
 

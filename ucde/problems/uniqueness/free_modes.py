@@ -6,8 +6,8 @@ from scipy.linalg import null_space
 from ucde.errors import NOT_UNIQUE, SolveError
 from ucde.problems.functions import Switch
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.scalars import FLOATS, Values, random_point
 from ucde.problems.symbols import Term, terms_in
-from ucde.problems.uniqueness.scalars import FLOATS, Values, random_point
 
 POINTS = 8  # for each relation: more than an affine function of four variables has coefficients
 ROUNDING = 1e-12

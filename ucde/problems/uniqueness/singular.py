@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from ucde.errors import NOT_UNIQUE, SolveError
-from ucde.problems.uniqueness.scalars import PRECISE, Scalar, Values
+from ucde.problems.scalars import PRECISE, Scalar, Values
 from ucde.problems.uniqueness.start import Start
 
 NEAR, NEARER = 1e-30, 1e-40  # of the domain: the distances between which powers of s are measured

@@ -9,8 +9,8 @@ import sympy
 from ucde.problems.functions import floor, heaviside
 from ucde.problems.initial import explicit_form, initial_state, state_terms
 from ucde.problems.problem import Problem
+from ucde.problems.scalars import FLOATS, PRECISE, Arithmetic, Scalar, Values
 from ucde.problems.symbols import Term, terms_in
-from ucde.problems.uniqueness.scalars import FLOATS, PRECISE, Arithmetic, Scalar, Values
 
 
 @dataclass(frozen=True)
