@@ -129,3 +129,10 @@ def test_a_reference_outside_the_band_is_reported(stated, offset, expected):
     warnings = band_warnings(survey)
     assert len(warnings) == bool(expected)
     assert expected in "".join(warnings)
+
+
+def test_a_reference_that_barely_misses_a_prescribed_value_is_not_reported(stated):
+    source = {"unknowns": "u", "domain": {"t": [0, 1]}, "equations": ["u' = 1"], "conditions": ["u(0) = 0"]}
+    posterior = stated(source, lambda t: t, lambda t: 1e-6 * t)
+    survey = survey_on(posterior, lambda points: (points + 1e-12, 0 * points), [np.linspace(0, 1, 201)])
+    assert band_warnings(survey) == []

@@ -9,6 +9,7 @@ from ucde.posterior import Posterior
 LEVELS = np.linspace(0, 1, 101)
 MIN_COVERAGE = 0.9  # a band of 95% may miss a few points
 FAR_OUTSIDE = 3  # deviations beyond the band, five in all, which chance does not explain at any point
+REFERENCE_SLACK = 1e-11  # of its largest value: a reference misses even a prescribed one by more than it claims
 MIN_KNOWN = 0.95  # the share of a region on which an unknown needs a reference to be scored there
 
 
@@ -34,16 +35,19 @@ def band_warnings(survey: Survey) -> list[str]:
     for region, rows in survey.regions.items():
         with np.errstate(all="ignore"):
             coverages = _coverages(survey, rows)
-            strays = np.where(_known(survey, rows), _overshoots(survey) / survey.std, 0)
+            known = _known(survey, rows)
+            slack = REFERENCE_SLACK * np.where(known, np.abs(survey.reference), 0).max(axis=0)
+            strays = np.where(known, _overshoots(survey) / (survey.std + slack), 0)
         strays = np.where(strays > 0, strays, 0)
         is_missed = (coverages < MIN_COVERAGE) | (strays.max(axis=0) > FAR_OUTSIDE)
         if not is_missed.any():
             continue
         point, unknown = np.unravel_index(np.where(is_missed, strays, 0).argmax(), strays.shape)
         place = ", ".join(f"{name}={value:.6g}" for name, value in zip(survey.problem.variables, survey.points[point]))
+        percent = 100 * (1 - coverages[unknown])
         warnings.append(
             f"the reference lies outside the band of {survey.problem.unknowns[unknown]} at "
-            f"{1 - coverages[unknown]:.1%} of the points {'in' if region == 'train' else 'beyond'} the domain: at "
+            f"{percent:.3g}% of the points {'in' if region == 'train' else 'beyond'} the domain: at "
             f"{place} they differ by {survey.error[point, unknown]:.1e}, where the deviation is "
             f"{survey.std[point, unknown]:.1e}; do not rely on the band, unless an `exact` is mistaken"
         )
