@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import scipy
 import torch
-from filelock import FileLock
 
 import ucde
 from ucde.errors import InputError
+from ucde.locks import held
 from ucde.neural.context import Training
 from ucde.neural.first_stage import FirstStage, train_first_stage
 from ucde.neural.focus import Focus
@@ -40,7 +40,7 @@ def shared_first_stage(
     key = json.dumps([problem.source, settings.model_dump(), device.type, region, _code_version()])
     path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):  # a second run waits for the first's result
+    with held(path.with_suffix(".lease")):  # a second run waits for the first's result
         with suppress(InputError):  # missing or damaged: train it
             state = read_state(path)
             yield from state["steps"]
