@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import os
 import warnings
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
@@ -12,6 +13,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from ucde.errors import InputError
 from ucde.report import Observer, Step
+from ucde.uncertainty.signals import own_signals
 
 Result = TypeVar("Result")
 
@@ -27,6 +29,10 @@ class TwoStageModule(lightning.LightningModule, Generic[Result]):
         self.stages, self.observer = stages, observer
         self.steps: Generator[Step, None, Result] | None = None
         self.outcome: list[Result] = []
+        self.restore_signals: Callable[[], None]
+
+    def on_train_start(self) -> None:
+        self.restore_signals()
 
     def configure_optimizers(self) -> None:
         return None
@@ -62,17 +68,17 @@ def fit(
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), own_signals() as module.restore_signals:
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             # One device and a plain environment: left alone, Lightning starts DDP on every GPU or under Slurm.
             trainer = lightning.Trainer(
-                **_hardware(device), plugins=[LightningEnvironment()], barebones=True, max_epochs=1
+                **_hardware(device),
+                plugins=[LightningEnvironment()],
+                barebones=True,
+                max_epochs=1,
+                default_root_dir=os.devnull,  # under Slurm, Lightning loads any hpc_ckpt_*.ckpt that it finds there
             )
-            # Lightning would make SIGTERM an exit with status 0, and Ctrl-C a SystemExit that hides the cause.
-            trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
             trainer.fit(module, train_dataloaders=itertools.count())
-    except SystemExit as stop:
-        raise (stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop) from None
     finally:
         logger.setLevel(level)
         if module.steps:
