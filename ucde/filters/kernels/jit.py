@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,13 @@ _DIGEST = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function called from Python and cached on disk."""
+    """A function called from Python, and cached on disk wherever a folder is writable."""
     # Numba notices a change to the function's own file only, not to the files of those that it calls.
     function.__qualname__ += f"_{_DIGEST:08x}"
-    return njit(cache=True, nogil=True, **_OPTIONS)(function)
+    compiled = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # there is no such folder
+        compiled.enable_caching()
+    return compiled
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
