@@ -1,11 +1,22 @@
 """Failures that a user can act on. The commands print these as one line, with no traceback."""
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
+
+# What a terminal would obey: control characters but the newline, and the marks that reorder text.
+CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class UcdeError(Exception):
     """The message says what is wrong, where, and what to do about it."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(UcdeError, ValueError):

@@ -1,5 +1,3 @@
-from urllib.request import urlopen
-
 import pandas as pd
 import pytest
 import yaml
@@ -54,15 +52,12 @@ def test_joblib_divides_the_cores_among_its_workers(project):
     assert pd.read_csv(project.path / "sweep/report/summary.csv")["runs"].tolist() == [3]
 
 
-def test_submitit_jobs_log_to_a_tracking_server(project, port):
-    server = f"http://127.0.0.1:{port}"
-    options = f"server --backend-store-uri sqlite:///server.db --host 127.0.0.1 --port {port} --workers 1".split()
-    project.start(*options, program="mlflow", MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
-    project.wait_for(lambda: urlopen(f"{server}/health").read())
-    patient = {"MLFLOW_TRACKING_URI": server, "MLFLOW_HTTP_REQUEST_TIMEOUT": "60"}
-    project.run(*QUICK, "seed=0,1", "hydra/launcher=submitit_local", **patient)
-    assert project.query("SELECT status FROM runs", "server.db") == [("FINISHED",)] * 3
-    assert len(list(project.path.glob("mlartifacts/**/metrics.json"))) == 2
+def test_submitit_jobs_log_to_a_tracking_server(project, proxy, stored):
+    project.write("conf/integral/2024.yaml", "domain: {x: [0, 1]}\nparameters: {ω: 1}\nintegrand: sin(ω*x)\n")
+    project.run(*QUICK, "integral=2024", "integral.parameters.ω=1,2", "hydra/launcher=submitit_local")
+    runs = stored("server")
+    assert [run.status for run in runs.values()] == ["FINISHED"] * 3
+    assert "metrics.json" in runs["ω=1"].files and runs["ω=2"].params["integral.parameters.ω"] == "2"
     assert not (project.path / "outputs/mlflow.db").exists()
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ucde.app import interrupts
 from ucde.app.jobs import JOBS
-from ucde.errors import UcdeError
+from ucde.errors import UcdeError, printable
 
 
 def main() -> int:
@@ -35,7 +35,7 @@ def main() -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    print(message, file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     return status
 
 
@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     resume = command("resume", "finish a sweep, running only what is missing")
     resume.add_argument("sweep", metavar="SWEEP", nargs="?", type=Path, help="its folder (default: the latest sweep)")
 
-    sync = command("sync", "log to MLflow the runs that it missed")
+    sync = command("sync", "compare the runs with MLflow, and log what it lacks")
     sync.add_argument("folder", metavar="DIR", nargs="?", type=Path, help="where the runs are (default: outputs)")
 
     ui = command("ui", "the MLflow UI on this project's runs")

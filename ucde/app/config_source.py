@@ -58,7 +58,7 @@ class JobSource(ConfigSource):
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         if not config_path:
             return [] if results_filter == ObjectType.CONFIG else sorted(self.groups)
-        return [] if results_filter == ObjectType.GROUP else sorted(problem_files(config_path))
+        return [] if results_filter == ObjectType.GROUP else sorted(filter(str.isprintable, problem_files(config_path)))
 
     def load_config(self, config_path: str) -> ConfigResult:
         group, slash, name = config_path.partition("/")

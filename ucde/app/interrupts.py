@@ -7,8 +7,10 @@ _received: list[int] = []
 
 
 def watch() -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt)
+    """A launcher's own handler of SIGTERM stays: submitit's lets a pre-empted job live to be requeued."""
+    signal.signal(signal.SIGINT, _interrupt)
+    if not callable(signal.getsignal(signal.SIGTERM)):
+        signal.signal(signal.SIGTERM, _interrupt)
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

@@ -6,7 +6,6 @@ import secrets
 import sys
 import traceback
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack
 from urllib.parse import urlencode
 
 import hydra
@@ -19,19 +18,17 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
-from ucde.app import interrupts
+from ucde.app import interrupts, names
 from ucde.app.config_source import JobSource
+from ucde.app.escape import OPEN, Escape
 from ucde.app.jobs import JOBS, job_named
 from ucde.errors import InputError, SolveError, UcdeError, suggestion
 
-OPEN = ExitStack()  # holds a running sweep, since Hydra calls no callback when one is cut short
 SWEEP_FLAGS = ("-m", "--multirun")
 PLUGINS = ("joblib", "submitit_local", "submitit_slurm", "optuna")
 VALUE_FLAGS = ("--cfg", "-c", "--package", "-p", "--info", "-i")
 
-
-class Escape(BaseException):
-    """Carries its cause past Hydra, which makes a callback's error a warning and adds a line to a job's."""
+names.accept_any_name()  # on import, since a launcher's worker reads its overrides before it calls `task`
 
 
 def launch(name: str, words: list[str]) -> None:
@@ -55,7 +52,7 @@ def launch(name: str, words: list[str]) -> None:
         library = frame.f_globals["__name__"].split(".")[0]
         if library not in ("hydra", "hydra_plugins", "optuna", "submitit"):
             raise
-        raise UcdeError(f"{library}: {_one_line(str(error))[:500]}") from None
+        raise UcdeError(f"{library}: {_one_line(str(error))[:500] or type(error).__name__}") from None
 
 
 def _run_hydra(name: str) -> None:
@@ -121,8 +118,8 @@ def _explained(error: Exception, name: str, words: list[str]) -> str:
         return str(cause)
     if isinstance(error, OverrideParseException):
         return (
-            f"cannot read `{error.override}`; write KEY=VALUE, and quote text that holds brackets or quotes twice, "
-            'as in "ode.conditions=[\\"u(0) = 2\\"]"'
+            f"cannot read `{error.override}`; write KEY=VALUE, and put text that holds any of ( ) ' ~ # & ! ^ < > ; "
+            """in double quotes, with single ones around the whole, as in 'ode.conditions=["u(0) = 2"]'"""
         )
     if isinstance(error, MissingConfigException) and str(error.missing_cfg_file).endswith(PLUGINS):
         return f"{error.missing_cfg_file} is not installed; install ucde with its `sweeps` extra"

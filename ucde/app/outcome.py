@@ -37,14 +37,17 @@ class Outcome:
             save_figures(figures, self.folder / FIGURES, self.figure_formats)
 
 
-def save_figures(figures: Callable[[], Mapping[str, "Figure"]], folder: Path, formats: Sequence[str]) -> None:
+def save_figures(figures: Callable[[], Mapping[str, "Figure"]], folder: Path, formats: Sequence[str]) -> list[Path]:
     if not formats:
-        return
+        return []
     from ucde.evaluation.style import paper_style
 
+    saved = []
     with paper_style():
         for name, figure in figures().items():
             for suffix in formats:
-                with replacing(folder / f"{name}.{suffix}") as partial:
+                saved.append(folder / f"{name}.{suffix}")
+                with replacing(saved[-1]) as partial:
                     options: dict[str, Any] = {"pil_kwargs": {"compress_level": 2}} if suffix == "png" else {}
                     figure.savefig(partial, format=suffix, **options)
+    return saved

@@ -8,11 +8,10 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from ucde.app import terminal, tracking
-from ucde.app.folders import OUTPUTS, REPORT, SWEEP, Folder, shown, write_table, write_text
+from ucde.app.folders import OUTPUTS, REPORT, SWEEP, Folder, latest_sweep, shown, write_table, write_text
 from ucde.app.outcome import Outcome, save_figures
 from ucde.app.selection import matching, runs_under
-from ucde.app.sweep import latest_sweep
-from ucde.errors import InputError
+from ucde.errors import InputError, printable
 from ucde.evaluation.comparison import UNSET, Comparison, Run
 
 MAX_ROWS_SHOWN = 60
@@ -34,11 +33,13 @@ def report(runs: list[str], where: list[str], sort: str | None, output: Path | N
             terminal.warn(f"{missing} of the sweep's jobs have not started; `ucde resume` runs them")
 
 
-def present(runs: list[Run], output: Path, objective: str | None, formats: Sequence[str], maximise: bool) -> None:
+def present(runs: list[Run], output: Path, objective: str | None, formats: Sequence[str], maximise: bool) -> list[Path]:
+    """Returns the files that it wrote."""
     unfinished = [run for run in runs if run.status != "finished"]
+    written = []
     if len(unfinished) < len(runs):
         comparison = Comparison(runs, objective, maximise)
-        _write(comparison, output, formats)
+        written = _write(comparison, output, formats)
         _show(comparison)
         terminal.say(f"Tables and figures are in {shown(output)}")
     for run in unfinished[:MAX_FAULTS_SHOWN]:
@@ -46,6 +47,7 @@ def present(runs: list[Run], output: Path, objective: str | None, formats: Seque
         terminal.complain(f"{run.name}: {status}" + (f": {run.error}" if run.error else ""))
     if len(unfinished) > MAX_FAULTS_SHOWN:
         terminal.complain(f"... and {len(unfinished) - MAX_FAULTS_SHOWN} more that did not finish")
+    return written
 
 
 def _cells(comparison: Comparison) -> pd.DataFrame:
@@ -76,20 +78,22 @@ def _show(comparison: Comparison) -> None:
     terminal.say(f"\nMean ± deviation over seeds, best {comparison.objective} first.", "dim")
 
 
-def _write(comparison: Comparison, output: Path, formats: Sequence[str]) -> None:
+def _write(comparison: Comparison, output: Path, formats: Sequence[str]) -> list[Path]:
     from ucde.evaluation.comparison_figures import comparison_figures
 
-    write_table(comparison.summary.map(_inert), output / "summary.csv")
-    write_table(comparison.table.map(_inert), output / "runs.csv")
-    write_text(_markdown(_cells(comparison)), output / "summary.md")
+    written = summary, runs, markdown = [output / name for name in ("summary.csv", "runs.csv", "summary.md")]
+    write_table(comparison.summary.map(_inert), summary)
+    write_table(comparison.table.map(_inert), runs)
+    write_text(_markdown(_cells(comparison).map(printable)), markdown)
     if output == OUTPUTS / REPORT:  # shared by all selections, so the last one's figures would mislead
         for earlier in (*output.glob("bands_*.*"), *output.glob("against_*.*")):
             earlier.unlink()
     outcome = Outcome(output, formats, {}, [])
     with outcome.attempt("drawing the figures"):
-        save_figures(lambda: comparison_figures(comparison), output, formats)
+        written += save_figures(lambda: comparison_figures(comparison), output, formats)
     for warning in outcome.warnings:
         terminal.warn(warning)
+    return written
 
 
 def _inert(cell: object) -> object:

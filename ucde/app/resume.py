@@ -5,9 +5,8 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from ucde.app.folders import SWEEP, Folder
+from ucde.app.folders import SWEEP, Folder, latest_sweep
 from ucde.app.launch import launch
-from ucde.app.sweep import latest_sweep
 from ucde.errors import InputError
 
 

@@ -3,30 +3,31 @@
 import contextlib
 import gc
 import math
-import shutil
 import signal
 import time
 import traceback
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra.conf import HydraConf
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from ucde.app import interrupts, terminal, tracking
-from ucde.app.folders import CONFIG, CURVES, FIGURES, METRICS, SWEEP, Folder, Record, shown, write_json, write_text
+from ucde.app import contents, interrupts, terminal, tracking
+from ucde.app.curves import Curve, Recorder, curves_of, write_curves
+from ucde.app.folders import CONFIG, FIGURES, METRICS, SWEEP, Folder, Record, note_as_latest, shown, write_text
+from ucde.app.lost_workers import worst_objective
 from ucde.app.outcome import Outcome
 from ucde.app.request import Request
-from ucde.app.sweep import folder_for_job, job_name, note_as_latest
+from ucde.app.sweep import folder_for_job, job_name
 from ucde.errors import InputError, UcdeError, UcdeWarning
 from ucde.evaluation.ranking import ranking_metric
 
 TRACEBACK = "traceback.txt"
-TABLES = ("predictions", "parameters", "variance", "paths", "geodesics", "mean")
-RESULTS = (METRICS, CURVES, FIGURES, "posterior.npz", *(f"{name}.csv" for name in TABLES), TRACEBACK)
-MAX_CURVE_POINTS = 200
+SIGNS_OF_RESULTS = (CONFIG, METRICS, FIGURES, "posterior.npz", "predictions.csv")  # in a folder without a record
 
 
 def run(config: DictConfig, hydra: HydraConf) -> float | None:
@@ -47,17 +48,18 @@ def _alone(request: Request, folder: Folder) -> None:
     request.job.settings.of(request.settings)
     understood = request.job.describe(request.source)
     with folder.held():
-        earlier = folder.read()
-        if (
-            earlier.status == "finished"
-            if earlier
-            else any((folder.path / name).exists() for name in (CONFIG, *RESULTS))
-        ):
+        if _holds_results(folder):
             raise InputError(f"{shown(folder.path)} already holds results; choose another hydra.run.dir or remove it")
         record = request.record()
         terminal.show_problem(record.name, understood)
         _execute(request, folder, record, parent=None)
     terminal.show_result(record, folder)
+
+
+def _holds_results(folder: Folder) -> bool:
+    if earlier := folder.read():
+        return earlier.status == "finished"
+    return any((folder.path / name).exists() for name in SIGNS_OF_RESULTS)
 
 
 def _in_sweep(request: Request, path: Path, hydra: HydraConf) -> float:
@@ -69,8 +71,9 @@ def _in_sweep(request: Request, path: Path, hydra: HydraConf) -> float:
     folder = folder_for_job(path, record.fingerprint)
     record.sweep = {"number": hydra.job.num, "started": time.time()}
     place, began = f"[{hydra.job.num + 1}/{sweep.sweep['size']}] {record.name}", time.perf_counter()
-    with folder.held(patience=-1):  # a worker of a killed sweep may still be finishing this job
-        if (earlier := folder.read()) and earlier.status == "finished":
+    with folder.held(wait=True):  # a worker of a killed sweep may still be finishing this job
+        earlier = folder.read()
+        if earlier and _is_done(folder, earlier, place):
             tracking.publish(folder, earlier, sweep.mlflow_run_id)
             terminal.say(f"{place}: finished earlier")
         else:
@@ -79,7 +82,7 @@ def _in_sweep(request: Request, path: Path, hydra: HydraConf) -> float:
             except Exception:
                 interrupts.check()
                 terminal.complain(f"{place}: failed: {record.error}")
-                return -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
+                return worst_objective(sweep.sweep["maximise"])
             finally:
                 _tidy_up(hydra)
             terminal.say(f"{place}: {time.perf_counter() - began:.1f} s")
@@ -88,6 +91,14 @@ def _in_sweep(request: Request, path: Path, hydra: HydraConf) -> float:
     metrics = folder.metrics()
     objective = ranking_metric(metrics, request.output.objective)
     return metrics[objective] if objective else math.inf
+
+
+def _is_done(folder: Folder, earlier: Record, place: str) -> bool:
+    if earlier.status != "finished":
+        return False
+    if damaged := contents.damaged(folder, earlier):
+        terminal.warn(f"{place}: running it again, since these are damaged or missing: {', '.join(damaged)}")
+    return not damaged
 
 
 def _tidy_up(hydra: HydraConf) -> None:
@@ -103,61 +114,71 @@ def _execute(request: Request, folder: Folder, record: Record, parent: str | Non
     """The caller holds the folder. The record says `finished` only once every file is whole."""
     interrupts.check()
     _take_over(folder, record, parent)
+    recorder = Recorder()
     try:
-        write_text(
-            yaml.safe_dump(request.config(), sort_keys=False, allow_unicode=True, width=120), folder.path / CONFIG
-        )
-        tracking.begin(folder, record, parent)
+        config = yaml.safe_dump(request.config(), sort_keys=False, allow_unicode=True, width=120)
+        write_text(config, contents.staging(folder) / CONFIG)
+        contents.collect(folder, record)
+        tracking.publish(folder, record, parent)
         # The run prints and records the warnings itself.
-        with terminal.progress(label) as observer, warnings.catch_warnings(action="ignore", category=UcdeWarning):
-            result = request.job.compute(request.source, request.settings, observer, folder.path)
-        report = result.report
-        outcome = Outcome(
-            folder.path, request.output.figures, dict(report.metrics), [*request.warnings, *report.warnings]
-        )
-        with outcome.attempt("scoring"):
-            request.job.assess(result, request.source, outcome)
-        write_json({name: _thinned(values) for name, values in report.curves.items()}, folder.path / CURVES)
-        folder.write_metrics(outcome.metrics)
-        record.status, record.warnings = "finished", outcome.warnings
+        with terminal.progress(label) as shown_live, warnings.catch_warnings(action="ignore", category=UcdeWarning):
+            observer = recorder.passing_to(shown_live)
+            result = request.job.compute(request.source, request.settings, observer, contents.staging(folder))
+        contents.collect(folder, record)
+        record.warnings = _assess(request, result, contents.staging(folder))
+        record.status = "finished"
     except BaseException as error:
         _note_failure(error, folder, record)
+        if recorder.curves:
+            formats = request.output.figures if record.status == "failed" else ()  # one that is stopped ends at once
+            _keep_curves(recorder.curves, contents.staging(folder), formats)
         raise
     finally:
-        folder.write(record)
+        record.ended = time.time()
+        contents.collect(folder, record)
         tracking.publish(folder, record, parent)
 
 
+def _assess(request: Request, result: Any, destination: Path) -> list[str]:
+    """Write a result's scores, tables and figures. Returns the warnings."""
+    report = result.report
+    outcome = Outcome(destination, request.output.figures, dict(report.metrics), [*request.warnings, *report.warnings])
+    with outcome.attempt("scoring"):
+        request.job.assess(result, request.source, outcome)
+    write_curves(curves_of(report), destination)
+    Folder(destination).write_metrics(outcome.metrics)
+    return outcome.warnings
+
+
 def _take_over(folder: Folder, record: Record, parent: str | None) -> None:
-    """Clear what an unfinished attempt left. The same job keeps its MLflow run."""
+    """Clear what an earlier attempt left. Of the same job, this attempt replaces that one in MLflow too."""
     if earlier := folder.read():
+        contents.collect(folder, earlier)
         if earlier.fingerprint == record.fingerprint:
-            record.mlflow_run_id = earlier.mlflow_run_id
+            record.carry_on(earlier)
+            record.attempt = earlier.attempt + 1
         elif earlier.status == "running":
             earlier.status = "killed"
             tracking.publish(folder, earlier, parent)
-        for path in (folder.path / name for name in RESULTS):
-            if path.is_dir():
-                shutil.rmtree(path)
-            path.unlink(missing_ok=True)
+        record.files = contents.clear(folder, earlier)
     folder.write(record)
 
 
 def _note_failure(error: BaseException, folder: Folder, record: Record) -> None:
-    if interrupts.caused(error):
+    if interrupts.caused(error) or isinstance(error, SystemExit):  # submitit exits once it has requeued a job
         record.status = "killed"
     elif isinstance(error, UcdeError | OSError):
         record.status, record.error = "failed", str(error)
     else:
-        record.status, record.error = (
-            "failed",
-            f"{type(error).__name__}: {error} (see {shown(folder.path / TRACEBACK)})",
-        )
-        write_text("".join(traceback.format_exception(error)), folder.path / TRACEBACK)
+        record.status = "failed"
+        record.error = f"{type(error).__name__}: {error} (see {shown(folder.path / TRACEBACK)})"
+        write_text("".join(traceback.format_exception(error)), contents.staging(folder) / TRACEBACK)
 
 
-def _thinned(values: list[float]) -> list[tuple[int, float]]:
-    """(step, value) pairs, the last one among them."""
-    stride = math.ceil(len(values) / MAX_CURVE_POINTS)
-    steps = [step for step in range(len(values)) if step % stride == 0 or step == len(values) - 1]
-    return [(step, float(values[step])) for step in steps if math.isfinite(values[step])]
+def _keep_curves(curves: dict[str, Curve], destination: Path, formats: Sequence[str]) -> None:
+    write_curves(curves, destination)
+    if formats:
+        from ucde.evaluation.figures import loss_figures
+
+        values = {name: [value for _, value in curve] for name, curve in curves.items()}
+        Outcome(destination, formats, {}, []).draw(lambda: loss_figures(values))

@@ -1,11 +1,10 @@
 """Finding the runs to compare. Only folders are read, so a thousand runs take a moment and need no store."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ucde.app.folders import RUN, SWEEP, Folder
-from ucde.app.store import ARTIFACTS
+from ucde.app import terminal
+from ucde.app.folders import RUN, Damaged, Folder, Record, folders_under
 from ucde.errors import InputError, suggestion
 from ucde.evaluation.comparison import Run
 
@@ -13,19 +12,28 @@ from ucde.evaluation.comparison import Run
 def runs_under(root: Path) -> list[Run]:
     """In a sweep, a job that ran again after its problem was edited stands for its earlier attempts."""
     found: dict[tuple[Path, int], tuple[float, Run]] = {}
-    for name, folders, files in os.walk(root):
-        folders[:] = [] if RUN in files else [each for each in folders if each != ARTIFACTS and each[0] != "."]
-        folder = Folder(Path(name))
-        if RUN not in files or (record := folder.read()) is None:
+    for folder in folders_under(root):
+        try:
+            record = folder.read() if folder.record_name == RUN else None
+        except Damaged as error:
+            terminal.warn(str(error))
             continue
-        in_sweep = record.sweep and (folder.path.parent / SWEEP).exists()
-        key = (folder.path.parent, record.sweep["number"]) if in_sweep else (folder.path, 0)
+        if record is None:
+            continue
+        sweep = folder.enclosing_sweep(record)
+        key = (sweep.path, record.sweep["number"]) if sweep else (folder.path.resolve(), -1)
         started = record.sweep.get("started", 0)
         if key not in found or started > found[key][0]:
-            metrics = folder.metrics() if record.status == "finished" else {}
-            run = Run(record.name, folder.path, record.status, record.error, record.parameters, metrics)
-            found[key] = started, run
+            found[key] = started, _run(folder, record)
     return [found[key][1] for key in sorted(found)]
+
+
+def _run(folder: Folder, record: Record) -> Run:
+    try:
+        metrics = folder.metrics() if record.status == "finished" else {}
+    except Damaged as error:
+        return Run(record.name, folder.path, "left out", str(error), record.parameters, {})
+    return Run(record.name, folder.path, record.status, record.error, record.parameters, metrics)
 
 
 def matching(runs: list[Run], conditions: Sequence[str]) -> list[Run]:

@@ -4,6 +4,7 @@ import json
 import math
 import shlex
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -18,13 +19,13 @@ from hydra.core.utils import JobReturn
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from ucde.app import interrupts, terminal, tracking
-from ucde.app.folders import LOCK, OUTPUTS, REPORT, SWEEP, Folder, Record, shown
-from ucde.app.launch import OPEN, Escape
+from ucde.app import interrupts, lost_workers, terminal, tracking
+from ucde.app.escape import OPEN, Escape
+from ucde.app.folders import REPORT, RUN, SWEEP, Damaged, Folder, Record, folders_under, shown
 from ucde.app.request import OutputSettings, Request
+from ucde.app.sync import log_missed, settle_abandoned
 from ucde.errors import InputError, SolveError
 
-LATEST = OUTPUTS / ".latest_sweep"
 NAMED_BY_VALUE = ("ode", "pde", "integral", "manifold", "method", "rule")
 
 
@@ -41,6 +42,7 @@ class SweepCallback(Callback):
 
 def _plan(config: DictConfig) -> Record:
     hydra = config.hydra
+    _refuse_sql_storage(hydra.sweeper.get("storage"))
     words = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()] + list(
         hydra.overrides.task
     )
@@ -70,6 +72,14 @@ def _plan(config: DictConfig) -> Record:
     )
 
 
+def _refuse_sql_storage(storage: object) -> None:
+    if isinstance(storage, str) and not storage.startswith("redis"):
+        raise InputError(
+            "hydra.sweeper.storage: Hydra's sweeper needs Optuna 2, which cannot keep a study with the SQLAlchemy that "
+            "ucde uses; leave it out. To continue a search, repeat it with the same hydra.sweep.dir and more n_trials"
+        )
+
+
 def _refuse_common_faults(command: str, overrides: list[Override]) -> None:
     """Settings that are wrong in both the first job and the last would fail them all."""
     choices = {
@@ -96,49 +106,85 @@ def _refuse_common_faults(command: str, overrides: list[Override]) -> None:
 def _running(folder: Folder, config: DictConfig) -> Iterator[None]:
     record = _plan(config)
     folder.path.mkdir(parents=True, exist_ok=True)
-    with folder.held():
-        if earlier := folder.read():
-            if earlier.fingerprint != record.fingerprint:
-                raise InputError(f"{shown(folder.path)} holds another sweep; choose another hydra.sweep.dir")
-            record.mlflow_run_id = earlier.mlflow_run_id
-        folder.write(record)
-        try:
+    try:
+        with folder.held(), _recorded(folder, record):
             terminal.say(f"{record.name}: {record.sweep['size']} jobs in {shown(folder.path)}", "bold")
-            tracking.begin(folder, record, None)
-            yield
-            _conclude(folder, record)
-            record.status = "finished"
-        except BaseException as error:
-            record.status, record.error = ("killed", None) if interrupts.caused(error) else ("failed", str(error))
-            if record.status == "killed":
-                error.add_note(f"; `ucde resume {shlex.quote(shown(folder.path))}` runs what is missing")
-            tracking.settle_abandoned(folder.path)
-            raise
-        finally:
-            folder.write(record)
-            if record.status == "failed" and not any(path.is_dir() for path in folder.path.iterdir()):
-                _withdraw(folder, record)
-            else:
-                tracking.publish(folder, record, None)
+            with _reported(folder, record, config.hydra.launcher._target_):
+                yield
+    finally:
+        with suppress(OSError):
+            folder.path.rmdir()  # a sweep that was withdrawn leaves it empty
+
+
+@contextmanager
+def _recorded(folder: Folder, record: Record) -> Iterator[None]:
+    """The sweep's record and MLflow run, which end up saying how it went."""
+    if earlier := folder.read():
+        if earlier.fingerprint != record.fingerprint:
+            raise InputError(f"{shown(folder.path)} holds another sweep; choose another hydra.sweep.dir")
+        record.carry_on(earlier)
+        record.started, record.files = earlier.started, earlier.files
+    folder.write(record)
+    given_to_jobs = None
+    try:
+        tracking.publish(folder, record, None)
+        given_to_jobs = record.mlflow_run_id
+        yield
+        record.status = "finished"
+    except BaseException as error:
+        record.status, record.error = ("killed", None) if interrupts.caused(error) else ("failed", str(error))
+        if record.status == "killed":
+            error.add_note(f"; `ucde resume {shlex.quote(shown(folder.path))}` runs what is missing")
+            settle_abandoned(_jobs(folder))
+        raise
+    finally:
+        record.ended = time.time()
+        folder.write(record)
+        if record.status == "failed" and not any(path.is_dir() for path in folder.path.iterdir()):
+            _withdraw(folder, record)
+        else:
+            tracking.publish(folder, record, None)
+            log_missed(_jobs(folder), everything=record.mlflow_run_id != given_to_jobs)
+
+
+def _jobs(sweep: Folder) -> list[Folder]:
+    return [folder for folder in folders_under(sweep.path) if folder.record_name == RUN]
 
 
 def _withdraw(folder: Folder, record: Record) -> None:
     """A sweep that was refused before its first job leaves nothing behind."""
     tracking.discard(record)
-    for name in (SWEEP, LOCK, "multirun.yaml"):
+    for name in (SWEEP, "multirun.yaml"):
         (folder.path / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.path.rmdir()
 
 
-def _conclude(folder: Folder, record: Record) -> None:
+@contextmanager
+def _reported(folder: Folder, record: Record, launcher: str) -> Iterator[None]:
+    """The jobs that finished are reported even if the launcher breaks."""
+    try:
+        with lost_workers.survived(launcher, record.sweep["maximise"]) as lost:
+            yield
+    except Exception:
+        interrupts.check()
+        with suppress(InputError):  # such as an objective that no job logged, which is then the error itself
+            _report(folder, record)
+        raise
+    statuses = _report(folder, record)
+    size = max(record.sweep["size"], len(statuses)) if lost else len(statuses)  # a lost job may have left no folder
+    if failed := size - statuses.count("finished"):
+        raise SolveError(f"{failed} of {size} jobs failed; `ucde resume` tries them again")
+
+
+def _report(folder: Folder, record: Record) -> list[str]:
+    """Returns the status of each job."""
     from ucde.app.report import present
     from ucde.app.selection import runs_under
 
+    settle_abandoned(_jobs(folder))
     plan, runs = record.sweep, runs_under(folder.path)
-    present(runs, folder.path / REPORT, plan["objective"], plan["figures"], plan["maximise"])
-    if failed := [run for run in runs if run.status != "finished"]:
-        raise SolveError(f"{len(failed)} of {len(runs)} jobs failed; `ucde resume` tries them again")
+    written = present(runs, folder.path / REPORT, plan["objective"], plan["figures"], plan["maximise"])
+    record.files = {path.relative_to(folder.path).as_posix(): path.stat().st_size for path in written}
+    return [run.status for run in runs]
 
 
 def job_name(sweep: Record, overrides: Sequence[str]) -> str:
@@ -160,24 +206,14 @@ def _rounded(value: str) -> str:
 
 
 def folder_for_job(path: Path, fingerprint: str) -> Folder:
-    """Hydra's folder for the job, or a new one beside it if that holds the result of an edited problem."""
+    """Hydra's folder for the job, or a new one beside it if that holds another result or an unreadable record."""
     for attempt in count(2):
         folder = Folder(path if attempt == 2 else path.with_name(f"{path.name}.{attempt - 1}"))
         if path.with_name(f"{path.name}.{attempt}").exists():
             continue
-        earlier = folder.read()
-        if earlier is None or earlier.status != "finished" or earlier.fingerprint == fingerprint:
-            break
+        with suppress(Damaged):
+            earlier = folder.read()
+            if earlier is None or earlier.status != "finished" or earlier.fingerprint == fingerprint:
+                break
     folder.path.mkdir(exist_ok=True)
     return folder
-
-
-def note_as_latest(path: Path) -> None:
-    OUTPUTS.mkdir(exist_ok=True)
-    LATEST.write_text(shown(path), encoding="utf-8")
-
-
-def latest_sweep() -> Path:
-    if not LATEST.exists() or not (path := Path(LATEST.read_text(encoding="utf-8"))).is_dir():
-        raise InputError("there is no sweep here yet; run one with -m, or name a folder")
-    return path

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
+from rich.text import Text
 
 from ucde.app import interrupts
 from ucde.app.folders import Folder, Record, shown
+from ucde.errors import printable
 from ucde.report import Observer, Step
 
 REGIONS = ("train", "extrapolation")
@@ -18,8 +21,13 @@ MAX_OTHER_METRICS = 16
 LOG_WIDTH = 200  # tables are not folded in a file or a pipe
 
 
+class _PlainConsole(Console):
+    def render_str(self, text: str, **options: Any) -> Text:  # type: ignore[override]
+        return super().render_str(printable(text), **options)
+
+
 def console(stderr: bool = False) -> Console:
-    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    screen = _PlainConsole(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not screen.is_terminal:
         screen.width = LOG_WIDTH
     return screen
@@ -61,6 +69,7 @@ def progress(label: str) -> Iterator[Observer]:
     """A live line on a terminal, and nothing in a log."""
     import multiprocessing
 
+    label = printable(label)
     screen = console(stderr=True)
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     shared_screen = multiprocessing.parent_process() is not None

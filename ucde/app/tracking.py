@@ -1,85 +1,103 @@
-"""Folders mirrored to MLflow. A store that fails costs a warning and never a result."""
+"""What is done when MLflow fails. A store that fails costs a warning and never a result."""
 
-import json
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from ucde.app import interrupts, store, terminal
-from ucde.app.folders import CURVES, OUTPUTS, REPORT, RUN, SWEEP, Folder, FolderInUse, Record, finite
-from ucde.errors import InputError
-from ucde.evaluation.ranking import HEADLINE
+from ucde.app.folders import OUTPUTS, RUN_ID, Folder, Record
+from ucde.app.mirror import Mirror
+from ucde.errors import InputError, UcdeError
 
-RETRY_AFTER = 60  # seconds for which a store that failed is left alone
-MAX_TEXT = 5000  # characters that MLflow keeps of a parameter or a tag
-
-_failed_at = -float("inf")
+SILENT_FOR = 60  # seconds for which a job leaves alone a server that did not answer
+AT_ONCE, PATIENTLY = (0, 0), (0, 1, 3)  # seconds before each try
 
 
-def has_failed() -> bool:
-    return time.monotonic() < _failed_at + RETRY_AFTER
+class NotLogged(UcdeError):
+    pass
 
 
-def begin(folder: Folder, record: Record, parent: str | None) -> None:
-    if not has_failed():
-        with _forgiven():
-            _open_run(folder, record, parent, OUTPUTS)
+class Unavailable(NotLogged):
+    """The store does not open or does not answer, so other runs would fare no better."""
+
+
+_silent_until = 0.0
 
 
 def publish(folder: Folder, record: Record, parent: str | None, outputs: Path = OUTPUTS) -> None:
-    """Log a folder's final state, unless MLflow has it already."""
-    if record.logged or has_failed():
+    """Log a folder that the caller holds, or warn."""
+    global _silent_until
+    if time.monotonic() < _silent_until:
         return
-    with _forgiven():
-        run_id = _open_run(folder, record, parent, outputs)
-        tracker = store.client(outputs)
-        if note := "\n".join([*([record.error] if record.error else []), *record.warnings]):
-            tracker.set_tag(run_id, "error" if record.error else "warnings", note[:MAX_TEXT])
-        if record.status == "finished":
-            _log_metrics(folder, run_id, outputs)
-        root = folder.path / REPORT if folder.record_name == SWEEP else folder.path
-        for path in sorted(root.glob("[!.]*")):
-            if path.name not in (RUN, CURVES):
-                tracker.log_artifact(run_id, str(path))
-        tracker.set_terminated(run_id, record.status.upper())
-        record.logged = True
+    try:
+        bring_up_to_date(folder, record, parent, outputs)
+    except NotLogged as error:
+        if isinstance(error, Unavailable):
+            _silent_until = time.monotonic() + SILENT_FOR
+        _warn_once(str(error))
+
+
+@cache
+def _warn_once(cause: str) -> None:
+    terminal.warn(f"not logged to MLflow: {cause}. Results stay on disk, and `ucde sync` logs them later")
+
+
+def bring_up_to_date(
+    folder: Folder, record: Record, parent: str | None, outputs: Path = OUTPUTS, thorough: bool = False
+) -> Mirror:
+    """Raises NotLogged unless the store ends up with all of the folder."""
+    try:
+        mirror = Mirror(store.client(outputs), folder, record, parent)
+    except Exception as error:
+        interrupts.check()
+        raise Unavailable(_cause(error)) from None
+    _update(mirror, thorough, PATIENTLY if thorough else AT_ONCE)
+    is_complete = record.status != "running" and not mirror.refused
+    if record.logged != is_complete:
+        record.logged = is_complete
         folder.write(record)
-        if folder.record_name == RUN:
-            tracker.log_artifact(run_id, str(folder.path / RUN))
+    if mirror.refused:
+        first = next(iter(mirror.refused.values()))
+        raise NotLogged(f"{', '.join(mirror.refused)} ({_cause(first)})")
+    return mirror
+
+
+def _update(mirror: Mirror, thorough: bool, pauses: Sequence[float]) -> None:
+    """The whole update is tried again, and never one request, since a repeated request can make a second run."""
+    failure: Exception | None = None
+    for pause in pauses:
+        time.sleep(pause)
+        try:
+            mirror.update(thorough)
+            failure = None
+        except Exception as error:
+            interrupts.check()
+            failure = error
+        faults = [failure] if failure else list(mirror.refused.values())
+        if any(map(_has_timed_out, faults)) or all(map(_is_final, faults)):
+            break
+    if failure:
+        raise (Unavailable if _is_silent(failure) else NotLogged)(_cause(failure))
 
 
 def discard(record: Record) -> None:
     if record.mlflow_run_id:
-        with _forgiven():
+        with suppress(Exception):
             store.client().delete_run(record.mlflow_run_id)
-
-
-def settle_abandoned(root: Path, outputs: Path = OUTPUTS) -> None:
-    """Mark as killed what a dead process left running, and log what MLflow has missed."""
-    for name in (SWEEP, RUN):
-        for path in root.rglob(name):
-            folder = Folder(path.parent, name)
-            if store.ARTIFACTS in path.parts or (record := folder.read()) is None or record.logged:
-                continue
-            with suppress(FolderInUse), folder.held(patience=0):
-                record = folder.read() or record
-                if record.status == "running":
-                    record.status = "killed"
-                    folder.write(record)
-                sweep = Folder(folder.path.parent, SWEEP).read()
-                publish(folder, record, sweep.mlflow_run_id if sweep else None, outputs)
 
 
 def fetch(run_id: str, destination: Path) -> Path:
     """The files of the run with this id."""
-    if not re.fullmatch(r"[0-9a-f]{32}", run_id):
+    if not re.fullmatch(RUN_ID, run_id):
         raise InputError(f"{run_id} is neither a folder nor an MLflow run id; check the path")
     if not store.remote_uri() and not (OUTPUTS / store.DATABASE).exists():
         raise InputError(
             f"there is no {OUTPUTS / store.DATABASE} to look up {run_id} in; run this in the project's folder"
         )
+    store.be_patient()
     try:
         (destination / run_id).mkdir(exist_ok=True)
         store.client().get_run(run_id)
@@ -88,62 +106,29 @@ def fetch(run_id: str, destination: Path) -> Path:
         raise InputError(f"cannot fetch run {run_id}: {_cause(error)}; give the run's folder instead") from None
 
 
-def _open_run(folder: Folder, record: Record, parent: str | None, outputs: Path) -> str:
-    """The folder's MLflow run, made anew if the store lacks it."""
-    tracker = store.client(outputs)
-    from mlflow.entities import Param
-    from mlflow.exceptions import MlflowException
-
-    known = None
-    with suppress(MlflowException):
-        known = tracker.get_run(record.mlflow_run_id) if record.mlflow_run_id else None
-    if known and known.info.lifecycle_stage == "active":
-        if record.status == "running":
-            tracker.update_run(known.info.run_id, status="RUNNING")
-        if "error" in known.data.tags:
-            tracker.delete_tag(known.info.run_id, "error")
-        return known.info.run_id
-    tags = {"mlflow.source.name": record.command[:MAX_TEXT], "mlflow.source.type": "LOCAL"}
-    tags |= {"mlflow.parentRunId": parent} if parent else {}
-    run_id = tracker.create_run(store.experiment_id(outputs), tags=tags, run_name=record.name[:250]).info.run_id
-    record.mlflow_run_id = run_id
-    folder.write(record)
-    parameters = {_key(key): value[:MAX_TEXT] for key, value in record.parameters.items()}
-    tracker.log_batch(run_id, params=[Param(key, value) for key, value in parameters.items()])
-    return run_id
+def _status(error: Exception) -> int | None:
+    """The HTTP status, which MLflow passes on only as text."""
+    found = re.search(r"too many (\d{3}) error|\b(\d{3}) (?:Client|Server) Error|error code (\d{3})", str(error))
+    return int(found[found.lastindex or 0]) if found else None
 
 
-def _log_metrics(folder: Folder, run_id: str, outputs: Path) -> None:
-    from mlflow.entities import Metric
-
-    curves = json.loads((folder.path / CURVES).read_bytes()) if (folder.path / CURVES).exists() else {}
-    final, series = folder.metrics(), {}
-    for name in sorted(final, key=lambda name: name not in HEADLINE):  # the UI offers them in the order of logging
-        steps = curves.pop(name, [])
-        series[name] = [*steps, (steps[-1][0] + 1 if steps else 0, finite(final[name]))]
-    series |= curves
-    now = int(time.time() * 1000)
-    metrics = [Metric(_key(name), value, now, step) for name, steps in series.items() for step, value in steps]
-    store.client(outputs).log_batch(run_id, metrics=metrics)
+def _is_final(error: Exception) -> bool:
+    """The server understood the request and will refuse it again."""
+    return _status(error) in (400, 401, 403, 413)
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[^\w./ -]", "_", name.replace("'", "_prime"))[:250]
+def _has_timed_out(error: Exception) -> bool:
+    return "timed out" in str(error)
 
 
-@contextmanager
-def _forgiven() -> Iterator[None]:
-    global _failed_at
-    try:
-        yield
-    except Exception as error:
-        interrupts.check()
-        _failed_at = time.monotonic()
-        terminal.warn(f"not logged to MLflow: {_cause(error)}. Results stay on disk, and `ucde sync` logs them later")
+def _is_silent(error: Exception) -> bool:
+    return _status(error) is None and (_has_timed_out(error) or "Max retries exceeded" in str(error))
 
 
 def _cause(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    if re.search("Max retries exceeded|timed out", text):
-        text = f"the tracking server at {store.remote_uri()} does not answer"
+    text = " ".join(str(error).split()) or type(error).__name__
+    if status := _status(error):
+        text = f"the server at {store.remote_uri()} answered with status {status}"
+    elif _is_silent(error):
+        text = f"the server at {store.remote_uri()} does not answer{' in time' * _has_timed_out(error)}"
     return re.sub(r"//[^/\s]*@", "//", text)[:300]  # a URI may hold a password

@@ -5,8 +5,9 @@ import socket
 import sys
 from pathlib import Path
 
-from ucde.app import store, terminal, tracking
-from ucde.app.folders import OUTPUTS
+from ucde.app import store, terminal
+from ucde.app.folders import OUTPUTS, folders_under
+from ucde.app.sync import log_missed, settle_abandoned
 from ucde.app.ui_view import save_view
 from ucde.errors import InputError
 
@@ -34,7 +35,9 @@ def ui(outputs: Path | None, port: int) -> None:
                 f"there is no {outputs / store.DATABASE}; run a job first, or name the folder that holds it"
             )
         store.client(outputs)
-        tracking.settle_abandoned(outputs, outputs)
+        folders = list(folders_under(outputs))
+        settle_abandoned(folders)
+        log_missed(folders, outputs)
         uri = store.sqlite_uri(outputs.absolute() / store.DATABASE)
     port = _free_port(port) if port else _free_port(USUAL_PORT, 0)
     terminal.say(f"Starting the UI at http://{HOST}:{port}/{save_view(outputs or OUTPUTS)}\nCtrl-C stops it.")

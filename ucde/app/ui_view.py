@@ -12,7 +12,8 @@ SAMPLED_RUNS = 200
 
 def save_view(outputs: Path) -> str:
     """The part of the UI's address that shows the view."""
-    tracker, experiment = store.client(outputs), store.experiment_id(outputs)
+    tracker = store.client(outputs)
+    experiment = store.experiment_id(tracker)
     runs = tracker.search_runs([experiment], max_results=SAMPLED_RUNS)
     logged = {name for run in runs for name in run.data.metrics}
     columns = [f"metrics.`{name}`" for name in HEADLINE if name in logged]

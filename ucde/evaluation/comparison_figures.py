@@ -25,7 +25,7 @@ def comparison_figures(comparison: Comparison) -> dict[str, Figure]:
         keys = ["problem", *comparison.varied]
         shown = runs.drop_duplicates(keys).merge(best[keys])
         tables = {
-            _label(row, comparison.varied) or problem: pd.read_csv(path, converters={"unknown": str})
+            _label(row, comparison.varied) or style.plain(problem): pd.read_csv(path, converters={"unknown": str})
             for _, row in shown.iterrows()
             if (path := Path(row["folder"]) / "predictions.csv").exists()
         }
@@ -122,7 +122,7 @@ def _against(comparison: Comparison, key: str, swept: list[str]) -> Figure:
                     line["x"], values, spread, color=colour, marker="o", ms=3, ls=joined, lw=1, label=label or None
                 )
             _scale(axes, metric, rows["x"].to_numpy(), rows[metric].to_numpy())
-            axes.set(xlabel=style.plain(key), ylabel=metric, title=style.plain(problem))
+            axes.set(xlabel=style.plain(key), ylabel=style.plain(metric), title=style.plain(problem))
     style.legend_above(figure)
     return figure
 

@@ -21,9 +21,12 @@ def solution_figures(posterior: Posterior, reference: Reference | None, survey: 
     curves = {region: calibration(survey, rows) for region, rows in survey.regions.items()}
     if known := {region: curve for region, curve in curves.items() if curve is not None}:
         figures["calibration"] = _calibration(known)
-    if losses := {name: values for name, values in posterior.report.curves.items() if name.endswith("/loss")}:
-        figures["losses"] = _losses(losses)
-    return figures
+    return figures | loss_figures(posterior.report.curves)
+
+
+def loss_figures(curves: dict[str, list[float]]) -> dict[str, Figure]:
+    losses = {name: values for name, values in curves.items() if name.endswith("/loss")}
+    return {"losses": _losses(losses)} if losses else {}
 
 
 def _curve_panels(survey: Survey) -> tuple[Figure, list]:

@@ -11,6 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
+from ucde.errors import printable
 from ucde.marginals import Array
 
 BLUE, ORANGE, GREEN, BLACK, SHADE = "#0072B2", "#D55E00", "#009E73", "#111111", "#ECECEC"
@@ -37,7 +38,7 @@ def paper_style() -> AbstractContextManager[None]:
 
 def plain(text: str) -> str:
     """A user's text, kept from being read as mathematics."""
-    return text.replace("$", r"\$")
+    return printable(text).replace("$", r"\$")
 
 
 def panels(
