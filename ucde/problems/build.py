@@ -11,6 +11,7 @@ import sympy
 from ucde.errors import InputError
 from ucde.problems.conditions import check_conditions, settle_conditions
 from ucde.problems.fields import (
+    Parameters,
     check_keys,
     check_names,
     read_interval,
@@ -19,7 +20,7 @@ from ucde.problems.fields import (
     read_number,
     read_parameters,
 )
-from ucde.problems.parser import Scope, parse, parse_relation
+from ucde.problems.parser import MAX_ORDER, Scope, parse, parse_relation
 from ucde.problems.problem import Box, DataSource, Problem, Relation
 
 REQUIRED = ("unknowns", "domain", "equations")
@@ -35,8 +36,10 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         source = json.loads(json.dumps({key: source[key] for key in source if key != "exact"}, default=_as_plain))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the problem must hold only numbers, text, lists and mappings: {error}") from None
-    scope = read_scope(source)
     parameters = read_parameters(source.get("parameters"))
+    scope = _scope(source, parameters)
+    equations, conditions = (_read_texts(source.get(f"{noun}s"), noun) for noun in ("equation", "condition"))
+    _check_counts(len(equations), len(conditions), scope)
     constants = parameters.scope
     domain = tuple(read_interval(ends, f"domain.{name}", constants) for name, ends in source["domain"].items())
     problem = Problem(
@@ -46,8 +49,8 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         extent=_read_extent(source, domain, constants),
         parameters=parameters.values,
         priors=parameters.priors,
-        equations=_read_relations(source["equations"], "equation", scope),
-        conditions=_read_relations(source.get("conditions"), "condition", scope),
+        equations=_read_relations(equations, "equation", scope),
+        conditions=_read_relations(conditions, "condition", scope),
         guess=read_functions(source.get("guess"), "guess", scope),
         data=_read_data(source.get("data"), scope),
         source=source,
@@ -68,6 +71,10 @@ def _as_plain(value: Any) -> Any:
 
 def read_scope(source: Mapping[str, Any]) -> Scope:
     """The names that a file declares."""
+    return _scope(source, read_parameters(source.get("parameters")))
+
+
+def _scope(source: Mapping[str, Any], parameters: Parameters) -> Scope:
     variables = list(read_mapping(source["domain"], "domain", "{t: [0, 1]}"))
     unknowns = source["unknowns"]
     unknowns = unknowns.replace(",", " ").split() if isinstance(unknowns, str) else read_list(unknowns, "unknowns")
@@ -75,7 +82,6 @@ def read_scope(source: Mapping[str, Any]) -> Scope:
         raise InputError(
             f"the problem is too large; the limits are {MAX_VARIABLES} variables and {MAX_UNKNOWNS:,} unknowns"
         )
-    parameters = read_parameters(source.get("parameters"))
     check_names([*variables, *unknowns, *parameters.scope.parameters])
     check_names([*variables, *parameters.priors], RESULT_COLUMNS)
     return replace(parameters.scope, variables=variables, unknowns=unknowns)
@@ -101,12 +107,26 @@ def _read_extent(source: Mapping[str, Any], domain: Box, scope: Scope) -> Box:
     return tuple(extent)
 
 
-def _read_relations(entry: Any, noun: str, scope: Scope) -> tuple[Relation, ...]:
+def _read_texts(entry: Any, noun: str) -> list[Any]:
     if isinstance(entry, str) and entry.lstrip()[:1] in ("-", "–", "−"):
         raise InputError(
             f"{noun}s, `{entry:.70}`: the dash could be a minus; begin each line with `- `, a dash and a space"
         )
-    texts = read_list(entry, f"{noun}s")
+    return read_list(entry, f"{noun}s")
+
+
+def _check_counts(equations: int, conditions: int, scope: Scope) -> None:
+    """Before any is parsed, which for many long ones takes a while."""
+    unknowns = len(scope.unknowns)
+    if equations != unknowns:
+        raise InputError(f"equations: there are {equations} for {unknowns} unknown(s); give one for each")
+    if conditions > MAX_ORDER * unknowns * len(scope.variables):
+        raise InputError(
+            f"conditions: there are {conditions} for {unknowns} unknown(s); give one for each order of derivative"
+        )
+
+
+def _read_relations(texts: list[Any], noun: str, scope: Scope) -> tuple[Relation, ...]:
     return tuple(Relation(str(text), parse_relation(text, scope, f"{noun} {i + 1}")) for i, text in enumerate(texts))
 
 
@@ -129,10 +149,6 @@ def _read_data(entry: Any, scope: Scope) -> DataSource | None:
 
 
 def _check_equations(problem: Problem) -> None:
-    if len(problem.equations) != len(problem.unknowns):
-        raise InputError(
-            f"equations: there are {len(problem.equations)} for {len(problem.unknowns)} unknown(s); give one for each"
-        )
     for number, equation in enumerate(problem.equations, 1):
         if not equation.terms:
             raise InputError(f"equation {number}, `{equation.text:.70}`: no unknown is left in it; check its terms")

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import sympy
@@ -11,9 +12,10 @@ import sympy
 from ucde.errors import InputError, suggestion
 from ucde.problems.parser import NAME, Scope, parse
 from ucde.problems.priors import Prior
-from ucde.problems.symbols import parameter_symbol
+from ucde.problems.symbols import parameter_symbol, with_values
 
 MAX_DERIVED_SIZE = 200
+MAX_NAMES_SHOWN = 12
 NO_NAMES = Scope()
 
 
@@ -61,7 +63,7 @@ def read_number(entry: Any, where: str, scope: Scope = NO_NAMES) -> float:
     """A number, or an expression of the certain parameters such as `2*pi/omega`."""
     if isinstance(entry, float) and not math.isfinite(entry):
         raise InputError(f"{where}: {entry} is not finite; give a number")
-    value = sympy.sympify(parse(_python_scalar(entry), scope, where).xreplace(_as_floats(scope.fixed)))
+    value = with_values(parse(_python_scalar(entry), scope, where), scope.fixed)
     if value.free_symbols:
         raise InputError(f"{where}: `{entry}` depends on an uncertain parameter; give a fixed number")
     if not value.is_real or not math.isfinite(float(value)):
@@ -71,10 +73,6 @@ def read_number(entry: Any, where: str, scope: Scope = NO_NAMES) -> float:
 
 def _python_scalar(entry: Any) -> Any:
     return entry.item() if getattr(entry, "ndim", None) == 0 else entry
-
-
-def _as_floats(values: Mapping[sympy.Symbol, float]) -> dict[sympy.Symbol, sympy.Float]:
-    return {symbol: sympy.Float(value) for symbol, value in values.items()}
 
 
 def read_interval(entry: Any, where: str, scope: Scope = NO_NAMES) -> tuple[float, float]:
@@ -114,34 +112,43 @@ class Parameters:
 
 def read_parameters(entry: Any) -> Parameters:
     """A parameter is a number, a distribution, or an expression of the other parameters."""
-    pending = dict(read_mapping(entry, "parameters", "{k: 1.5}"))
-    check_names(list(pending))
+    entries = read_mapping(entry, "parameters", "{k: 1.5}")
+    check_names(list(entries))
     values: dict[str, float] = {}
     priors: dict[str, Prior] = {}
     meanings: dict[str, sympy.Expr] = {}
     fixed: dict[sympy.Symbol, float] = {}
     scope = Scope(parameters=meanings, fixed=fixed)
-    while pending:
-        ready = [name for name, value in pending.items() if not pending.keys() & set(_names_in(value))]
-        if not ready:
-            raise InputError(f"parameters: {', '.join(pending)} are defined by each other; give one a number")
-        for name in ready:
-            value, where, symbol = pending.pop(name), f"parameters.{name}", parameter_symbol(len(values))
-            if isinstance(value, Mapping):
-                prior = read_prior(value, where, scope)
-                values[name], meanings[name] = float(prior.from_standard(0.0)), symbol
-                if prior.scale > 0:
-                    priors[name] = prior
-                    continue
-            elif isinstance(value, str) and (derived := parse(value, scope, where)).free_symbols - fixed.keys():
-                if sympy.count_ops(derived) > MAX_DERIVED_SIZE:
-                    raise InputError(f"{where}: it is too large once written out; simplify it")
-                meanings[name] = derived
+    for name in _in_order_of_need(entries):
+        value, where, symbol = entries[name], f"parameters.{name}", parameter_symbol(len(values))
+        if isinstance(value, Mapping):
+            prior = read_prior(value, where, scope)
+            values[name], meanings[name] = float(prior.from_standard(0.0)), symbol
+            if prior.scale > 0:
+                priors[name] = prior
                 continue
-            else:
-                values[name], meanings[name] = read_number(value, where, scope), symbol
-            fixed[symbol] = values[name]
+        elif isinstance(value, str) and not fixed.keys() >= (derived := parse(value, scope, where)).free_symbols:
+            if sympy.count_ops(derived) > MAX_DERIVED_SIZE:
+                raise InputError(f"{where}: it is too large once written out; simplify it")
+            meanings[name] = derived
+            continue
+        else:
+            values[name], meanings[name] = read_number(value, where, scope), symbol
+        fixed[symbol] = values[name]
     return Parameters(values, priors, scope)
+
+
+def _in_order_of_need(entries: Mapping[str, Any]) -> list[str]:
+    """Those that need no other come first, in the file's order, and so on. Saved results rely on this order."""
+    needs = {name: [other for other in _names_in(value) if other in entries] for name, value in entries.items()}
+    depths: dict[str, int] = {}
+    try:
+        for name in TopologicalSorter(needs).static_order():
+            depths[name] = max((depths[other] + 1 for other in needs[name]), default=0)
+    except CycleError as error:
+        circle = ", ".join(name for name in entries if name in set(error.args[1][:MAX_NAMES_SHOWN]))
+        raise InputError(f"parameters: {circle} are defined by each other; give one a number") from None
+    return sorted(entries, key=depths.__getitem__)
 
 
 def _names_in(value: Any) -> list[str]:

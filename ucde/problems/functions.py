@@ -19,7 +19,10 @@ class Switch(sympy.Function):
 
     @classmethod
     def eval(cls, *arguments: sympy.Expr) -> sympy.Expr | None:
-        return cls.value(*arguments) if all(argument.is_comparable for argument in arguments) else None
+        if not all(argument.is_comparable for argument in arguments):
+            return None
+        # SymPy gives up on the exact floor of a number such as exp(700).
+        return cls.value(*(argument if argument.is_Number else argument.evalf() for argument in arguments))
 
     @property
     def trigger(self) -> sympy.Expr:
@@ -62,15 +65,37 @@ class maximum(Switch):
         return heaviside(self.trigger if argindex == 1 else -self.trigger)
 
 
-class exp(sympy.Function):
-    """SymPy's own splits exp(0.4*(t - 2020)) into a factor that underflows and one that overflows."""
+class Opaque(sympy.Function):
+    """A smooth function that SymPy works out for numbers, and otherwise only differentiates."""
 
     @classmethod
     def eval(cls, argument: sympy.Expr) -> sympy.Expr | None:
-        return sympy.exp(argument) if argument.is_number else None
+        return getattr(sympy, cls.__name__)(argument) if argument.is_number else None
+
+
+class exp(Opaque):
+    """SymPy's own splits exp(0.4*(t - 2020)) into a factor that underflows and one that overflows."""
 
     def fdiff(self, argindex: int = 1) -> sympy.Expr:
         return self
+
+
+# SymPy's own hyperbolic functions split their argument into real and imaginary parts, which doubles at each nesting.
+
+
+class sinh(Opaque):
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return cosh(*self.args)
+
+
+class cosh(Opaque):
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return sinh(*self.args)
+
+
+class tanh(Opaque):
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        return 1 - self**2
 
 
 def gated(product: sympy.Expr, axes: int) -> sympy.Expr:
@@ -94,7 +119,7 @@ SMOOTH = (*TRIGONOMETRIC, "exp", "log", "erf", "erfc", *(f"a{name}" for name in 
 FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int | None]] = {
     **{name: (getattr(sympy, name), 1) for name in SMOOTH},
     **{f"arc{name}": (getattr(sympy, f"a{name}"), 1) for name in TRIGONOMETRIC[:3]},
-    "exp": (exp, 1),
+    **{function.__name__: (function, 1) for function in (exp, sinh, cosh, tanh)},
     "ln": (sympy.log, 1),
     "log10": (lambda x: sympy.log(x) / sympy.log(10), 1),
     "log2": (lambda x: sympy.log(x) / sympy.log(2), 1),
@@ -102,8 +127,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int | None]] = {
     "sec": (lambda x: 1 / sympy.cos(x), 1),
     "csc": (lambda x: 1 / sympy.sin(x), 1),
     "cot": (lambda x: sympy.cos(x) / sympy.sin(x), 1),
-    "sech": (lambda x: 1 / sympy.cosh(x), 1),
-    "coth": (lambda x: 1 / sympy.tanh(x), 1),
+    "sech": (lambda x: 1 / cosh(x), 1),
+    "coth": (lambda x: 1 / tanh(x), 1),
     "abs": (absolute, 1),
     "heaviside": (heaviside, 1),
     "sign": (lambda x: 2 * heaviside(x) - 1, 1),

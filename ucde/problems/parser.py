@@ -12,10 +12,11 @@ import sympy
 from ucde.errors import InputError
 from ucde.problems.files import NUMBER
 from ucde.problems.functions import FUNCTIONS, Switch, floor, gated, heaviside
-from ucde.problems.symbols import Place, Term, terms_in, total_derivative, variable_symbol
+from ucde.problems.symbols import Place, Term, count_parts, terms_in, total_derivative, variable_symbol, with_values
 
 MAX_CHARACTERS = 20_000
 MAX_DEPTH = 30
+MAX_PARTS = 50_000  # once written out: mod and cot repeat their argument, and a parameter may stand for a formula
 MAX_ORDER = 8
 MAX_OPERATIONS = 500  # of a bracket that is differentiated
 NAME = r"[^\W\d_]\w*"
@@ -55,6 +56,15 @@ def parse_relation(text: Any, scope: Scope, where: str) -> sympy.Expr:
     if not parser.take("=", "=="):
         parser.unexpected()
     return parser.finish(left - parser.sum())
+
+
+def _is_constant(expression: sympy.Expr) -> bool:
+    return expression.is_number and not expression.has(*REDUCTIONS.values())
+
+
+def _worked_out(argument: sympy.Expr) -> sympy.Expr:
+    """A function of a function of numbers takes a float, or each level would work out all those below it again."""
+    return argument.evalf() if _is_constant(argument) and argument.has(sympy.Function) else argument
 
 
 class _Parser:
@@ -100,9 +110,11 @@ class _Parser:
 
     def finite(self, expression: sympy.Expr) -> sympy.Expr:
         """Checked as the expression grows, since SymPy would try to work out 9^9^9^9 exactly."""
+        if count_parts(expression) > MAX_PARTS:
+            self.fail(f"it is too large once written out; the limit is {MAX_PARTS:,} parts")
         if expression.has(sympy.zoo, sympy.nan, sympy.I):
             self.fail("a part of it is not a finite real number; look for a division by zero or a negative root")
-        constant = expression.is_number and not expression.has(*REDUCTIONS.values())
+        constant = _is_constant(expression)
         for number in [expression] if constant else expression.atoms(sympy.Number):
             value = complex(number)
             if value.imag or not math.isfinite(value.real):
@@ -240,16 +252,16 @@ class _Parser:
             else:
                 axis = count
             count += 1
-            position = self.sum().xreplace(self.scope.fixed)
+            position = with_values(self.sum(), self.scope.fixed)
             if position == variable_symbol(axis):
                 continue
-            if not sympy.sympify(position).is_number:
+            if not position.is_number:
                 self.fail(
                     f"an unknown can be taken only at a fixed {variables[axis]}, as in u({variables[axis]}=0); "
                     f"its arguments go in the order {', '.join(variables)}, delays are not supported, "
                     "and a product needs its `*`"
                 )
-            places.append(Place(axis, float(self.finite(sympy.sympify(position)))))
+            places.append(Place(axis, float(self.finite(position))))
         self.close()
         if len(places) > 1:
             self.fail(f"a condition holds along a whole side: fix one variable, as in u({variables[0]}=0)")
@@ -264,10 +276,13 @@ class _Parser:
 
     def call(self, name: str) -> sympy.Expr:
         function, arity = FUNCTIONS[name]
-        arguments = [self.finite(argument) for argument in self.arguments()]
+        arguments = [_worked_out(self.finite(argument)) for argument in self.arguments()]
         if len(arguments) != (arity or min(max(len(arguments), 2), MAX_DEPTH)):
             self.fail(f"{name} takes {arity or f'2 to {MAX_DEPTH}'} argument{'s' * (arity != 1)}, not {len(arguments)}")
-        return self.finite(function(*arguments))
+        try:
+            return self.finite(function(*arguments))
+        except OverflowError:
+            self.fail(f"the argument of {name} is too large; use smaller units")
 
     def reduction(self, name: str) -> sympy.Expr:
         """The index is named after the body that uses it, so look ahead for it."""

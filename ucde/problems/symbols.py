@@ -1,7 +1,8 @@
 """The symbols inside a problem's expressions. Their names are generated, so a user's text never reaches code."""
 
 import struct
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -61,6 +62,30 @@ def terms_in(expressions: Iterable[sympy.Expr]) -> tuple[Term, ...]:
     """Every term that occurs, in a fixed order."""
     found = {term for expression in expressions for term in map(term_of, expression.free_symbols) if term}
     return tuple(sorted(found, key=lambda term: (term.at or Place(-1, 0), term.unknown, term.orders)))
+
+
+def count_parts(expression: sympy.Expr) -> int:
+    """The size of an expression written out. A part that recurs is visited once."""
+
+    @cache
+    def count(part: sympy.Basic) -> int:
+        return 1 + sum(map(count, part.args))
+
+    return count(expression)
+
+
+def with_values(expression: sympy.Expr, values: Mapping[sympy.Symbol, float]) -> sympy.Expr:
+    """NaN where a function's argument overflows, since SymPy would try to work out sin(exp(exp(99)))."""
+    if not expression.args:
+        return sympy.Float(values[expression]) if expression in values else expression
+    parts = [with_values(part, values) for part in expression.args]
+    arguments = parts if expression.is_Function else parts[1:] if expression.is_Pow else []
+    if any(argument.is_number and not abs(complex(argument)) <= sys.float_info.max for argument in arguments):
+        return sympy.nan
+    try:
+        return expression.func(*parts)
+    except OverflowError:
+        return sympy.nan
 
 
 def total_derivative(expression: sympy.Expr, axis: int) -> sympy.Expr:
