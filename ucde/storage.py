@@ -21,6 +21,7 @@ FILE_NAME = "posterior.npz"
 KINDS = {
     "inputs": "ucde.inputs.posterior:InputPosterior",
     "bundle": "ucde.inputs.family:Bundle",
+    "outputs": "ucde.inputs.outputs:WithOutputs",
     "solutions": "ucde.inputs.family:Solutions",
     "filter": "ucde.filters.posterior:FilterPosterior",
     "residual": "ucde.uncertainty.residual:ResidualPosterior",

@@ -7,6 +7,7 @@ from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
+from ucde.problems.problem import Problem
 from ucde.report import Observer
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.lightning import fit
@@ -25,8 +26,8 @@ def train(
     checked = build_problem(find_source(problem))
     folder = None if cache is None else Path(cache)
 
-    def run(settings: TrainSettings, focus: Focus | None = None) -> Posterior:
-        return fit(lambda device: run_stages(checked, settings, device, folder, focus), settings.device, observer)
+    def run(settings: TrainSettings, focus: Focus | None = None, part: Problem = checked) -> Posterior:
+        return fit(lambda device: run_stages(part, settings, device, folder, focus), settings.device, observer)
 
     posterior: Posterior
     if checked.priors or checked.data:
