@@ -4,6 +4,7 @@ from scipy import special
 
 import ucde
 from ucde.evaluation.parameter_figures import corner_plot
+from ucde.inputs.family import Solutions
 from ucde.problems.build import build_problem
 
 TIMES = np.linspace(0.1, 3, 20)
@@ -149,3 +150,49 @@ def test_measurements_that_the_model_cannot_fit_do_not_pass(decay, measured):
 def test_unusable_data_is_refused(parameters, noise, columns, cause, decay, measured):
     with pytest.raises(ucde.InputError, match=cause):
         ucde.solve(build_problem(measured(decay(**parameters), noise, **columns)))
+
+
+def test_many_measurements_are_searched_on_a_few_and_weighed_in_full(decay, measured, normals, monkeypatch):
+    times = np.linspace(0, 3, 20_000)
+    observed = 2.05 * np.exp(-1.15 * times) + 0.02 * normals(len(times))
+    sizes, means = [], Solutions.means
+
+    def counted(family, points, values):
+        sizes.extend([len(points)] * len(values))
+        return means(family, points, values)
+
+    monkeypatch.setattr(Solutions, "means", counted)
+    posterior = ucde.solve(measured(decay(a=2.05), 0.02, t=times, u=observed))
+    mean, std, _ = on_grid(
+        [np.linspace(1.147, 1.153, 60)], lambda k: log_normal(observed, 2.05 * np.exp(-k * times), 0.02)
+    )
+    assert_matches(posterior, mean, std)
+    # Beyond the draws, a few dozen solutions are compared with every measurement.
+    assert sizes.count(len(times)) < len(posterior.inferred.weights) + 50
+
+
+def test_a_measured_formula_is_computed_and_not_learned(measured, normals, tmp_path):
+    def level(times, ke, volume):
+        return np.log(4 * 1.5 / (1.5 - ke) * (np.exp(-ke * times) - np.exp(-1.5 * times)) / volume + 0.001)
+
+    times = np.geomspace(0.25, 24, 10)
+    observed = level(times, 0.06, 0.4) + 0.1 * normals(10)
+    problem = {
+        "unknowns": ["G", "L", "A"],
+        "domain": {"t": [0, 25]},
+        "parameters": {"ke": {"mean": 0.07, "std": 0.015}, "V": {"mean": 0.45, "std": 0.08}},
+        "equations": ["L = log(A/V + 0.001)", "G' = -1.5*G", "A' = 1.5*G - ke*A"],
+        "conditions": ["G(0) = 4", "A(0) = 0"],
+    }
+    ucde.train(measured(problem, 0.1, t=times, L=observed)).save(tmp_path)
+    posterior = ucde.load(tmp_path)
+
+    def log_joint(ke, volume):
+        prior = log_normal(ke, 0.07, 0.015) + log_normal(volume, 0.45, 0.08)
+        return log_normal(observed, level(times, ke, volume), 0.1) + prior
+
+    assert_matches(posterior, *on_grid([np.linspace(0.03, 0.09, 100), np.linspace(0.3, 0.5, 100)], log_joint)[:2])
+    rows = posterior.predict({"t": times, "ke": 0.06, "V": 0.4}).query("unknown == 'L'")
+    errors = np.abs(rows["mean"] - level(times, 0.06, 0.4))
+    assert (errors < 3 * rows["std"]).all() and rows["std"].max() < 0.02
+    assert posterior.family.network.network.problem.unknowns == ("G", "A") and not posterior.report.warnings

@@ -15,6 +15,7 @@ from ucde.inputs.posterior import UNDETERMINED, InputPosterior
 from ucde.neural.focus import Focus, from_standard
 
 EFFORTS = (1, 4, 16)
+SEARCHED = 2000  # measurements of each unknown, times the effort: enough to place a peak, which all of them then climb
 SUSPECT, REFUTED = 1e-3, 1e-7  # probabilities of a misfit as large as the one found
 GROSS = 2.0  # residuals over the stated noise, at which the intervals are far too narrow
 SURPRISING = 4.0  # deviations of its prior by which a parameter has moved
@@ -95,15 +96,12 @@ def infer(
     likelihood.numerics.clip(max=(0.03 * measurements.values.std()) ** 2, out=likelihood.numerics)
     modes: list[Mode] = []
     for effort in EFFORTS:
-        peaks = search(likelihood, focus, effort, rng)
+        peaks = _peaks(likelihood, focus, effort, rng)
         found = heaviest(modes + peaks)
         if not found:
             continue
-        likelihood, modes = Likelihood.near(family, measurements, found[0].standard), []
-        for mode in found:
-            if polished := climb(likelihood, mode.standard, modes):
-                modes.append(polished)
-        modes = heaviest(modes)
+        likelihood = Likelihood.near(family, measurements, found[0].standard)
+        modes = heaviest(_climbed(likelihood, found))
         is_one_hill = effort > 1 and len(peaks) == 1
         if modes and (is_one_hill or not (_misfits(likelihood, modes[0]) or _explains_little(likelihood, modes[0]))):
             break
@@ -116,6 +114,21 @@ def infer(
     ensemble = mixture.ensemble
     posterior = InputPosterior(family, ensemble.thinned(family.most_members), measurements, ensemble)
     return Inference(posterior, likelihood, modes, ensemble.effective_size, mixture.log_evidence)
+
+
+def _peaks(likelihood: Likelihood, focus: Focus, effort: int, rng: np.random.Generator) -> list[Mode]:
+    chosen = likelihood.measurements.sampled(SEARCHED * effort, rng)
+    if len(chosen) == len(likelihood.numerics):
+        return search(likelihood, focus, effort, rng)
+    return _climbed(likelihood, search(likelihood.subset(chosen), focus, effort, rng))
+
+
+def _climbed(likelihood: Likelihood, starts: list[Mode]) -> list[Mode]:
+    modes: list[Mode] = []
+    for start in starts:
+        if mode := climb(likelihood, start.standard, modes):
+            modes.append(mode)
+    return modes
 
 
 def _explains_little(likelihood: Likelihood, mode: Mode) -> bool:

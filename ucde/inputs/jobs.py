@@ -1,14 +1,16 @@
 """What `solve` and `train` do with a problem that has uncertain parameters."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from ucde.errors import InputError, UcdeError
+from ucde.errors import InputError, SolveError, UcdeError
 from ucde.inputs.family import Bundle, Solutions
 from ucde.inputs.inference import infer
 from ucde.inputs.measurements import Measurements, read_measurements
+from ucde.inputs.outputs import WithOutputs, output_equations, without
 from ucde.inputs.posterior import InputPosterior
 from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, focus_on, run_rounds
 from ucde.neural.focus import Focus
@@ -20,6 +22,7 @@ from ucde.settings.train import TrainSettings
 
 TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
 ROUGH_BUDGET = 10.0  # of a bundle that only has to show where the posterior is
+POLISH_BUDGET = 10.0  # of an ODE's bundle that is to improve on one that already serves
 MOST_BUNDLED = 12  # uncertain parameters
 
 
@@ -28,10 +31,10 @@ def solve_uncertain(problem: Problem, settings: SolveSettings) -> InputPosterior
     measurements = read_measurements(problem)
     families: dict[float, Solutions] = {}
 
-    def build(_: Focus, tolerance: float) -> Solutions:
-        if tolerance not in families:
-            families[tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": tolerance}))
-        return families[tolerance]
+    def build(plan: Plan) -> Solutions:
+        if plan.tolerance not in families:
+            families[plan.tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": plan.tolerance}))
+        return families[plan.tolerance]
 
     is_default = settings.tolerance == SolveSettings().tolerance and settings.steps is None
     plan = Plan(Focus.of_priors(problem), settings.tolerance, TIGHTEST_SOLVE if is_default else settings.tolerance)
@@ -39,24 +42,40 @@ def solve_uncertain(problem: Problem, settings: SolveSettings) -> InputPosterior
 
 
 def train_uncertain(
-    problem: Problem, settings: TrainSettings, train: Callable[[TrainSettings, Focus], Posterior]
+    problem: Problem, settings: TrainSettings, train: Callable[[TrainSettings, Focus, Problem], Posterior]
 ) -> InputPosterior:
     """Parameters are inferred with the residual's error estimate. The chosen method then gives the numerical band."""
     measurements = read_measurements(problem)
     if len(problem.priors) > MOST_BUNDLED:
         raise InputError(f"a network takes at most {MOST_BUNDLED} uncertain parameters; use `ucde solve`, or fix some")
-
-    def build(focus: Focus, tolerance: float) -> Bundle:
-        is_rough = measurements is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
-        budget = settings.budget or (ROUGH_BUDGET if is_rough and not settings.tolerance else None)
-        changes = {"tolerance": tolerance, "budget": budget, "method": Residual()}
-        return Bundle(train(settings.model_copy(update=changes), focus))
-
     focus, tolerance = Focus.of_priors(problem), _first_tolerance(problem)
     if measurements and problem.is_ode:
         focus, needed = _scouted(problem, measurements, settings.seed) or (focus, tolerance)
         tolerance = max(min(tolerance, needed), TIGHTEST_BUNDLE)
     plan = Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE)
+    if measurements and (outputs := output_equations(problem)):
+        part = without(problem, outputs)
+
+        def train_part(settings: TrainSettings, focus: Focus) -> Posterior:
+            return WithOutputs(problem, outputs, train(settings, focus, part))
+
+        with suppress(SolveError):  # the network's error may carry a formula out of its range, as log(A) near A = 0
+            return _bundled(problem, settings, train_part, plan, measurements)
+    return _bundled(problem, settings, lambda settings, focus: train(settings, focus, problem), plan, measurements)
+
+
+def _bundled(
+    problem: Problem,
+    settings: TrainSettings,
+    train: Callable[[TrainSettings, Focus], Posterior],
+    plan: Plan,
+    measurements: Measurements | None,
+) -> InputPosterior:
+    def build(plan: Plan) -> Bundle:
+        budget = settings.budget or _budget(problem, settings, plan)
+        changes = {"tolerance": plan.tolerance, "budget": budget, "method": Residual()}
+        return Bundle(train(settings.model_copy(update=changes), plan.focus))
+
     posterior, plan = run_rounds(build, plan, measurements, settings.seed)
     if settings.method.name == "residual":
         return posterior
@@ -66,6 +85,13 @@ def train_uncertain(
     chosen.report.metrics = posterior.report.metrics | family.report.metrics
     chosen.report.warnings = list(dict.fromkeys(posterior.report.warnings + family.report.warnings))
     return chosen
+
+
+def _budget(problem: Problem, settings: TrainSettings, plan: Plan) -> float | None:
+    if problem.is_ode:
+        return POLISH_BUDGET if plan.is_polish else None
+    is_rough = problem.data is not None and plan.tolerance >= _first_tolerance(problem)
+    return ROUGH_BUDGET if is_rough and not settings.tolerance else None
 
 
 def _first_tolerance(problem: Problem) -> float:

@@ -25,7 +25,14 @@ class Measurements:
         return fields[..., self.rows, self.unknowns]
 
     def subset(self, chosen: Array) -> "Measurements":
-        return Measurements(self.points, self.rows[chosen], self.unknowns[chosen], self.values[chosen])
+        used, rows = np.unique(self.rows[chosen], return_inverse=True)
+        return Measurements(self.points[used], rows, self.unknowns[chosen], self.values[chosen])
+
+    def sampled(self, count: int, rng: np.random.Generator) -> Array:
+        """The indices of at most `count` for each unknown. They are random, since even steps could alias a wave."""
+        groups = (np.flatnonzero(self.unknowns == unknown) for unknown in np.unique(self.unknowns))
+        kept = [group if len(group) <= count else rng.choice(group, count, replace=False) for group in groups]
+        return np.sort(np.concatenate(kept))
 
     def unsure(self, problem: Problem) -> list[int]:
         """The measured unknowns whose noise is to be inferred."""

@@ -23,9 +23,8 @@ ROUNDS, MOVING_ROUNDS, SHRINKINGS = 4, 8, 2
 ERROR_TO_NOISE, ERROR_TO_SPREAD = 0.2, 0.3  # at which the numerics add 2% and 4% to a deviation
 RIM, RIM_SHARE = 0.85, 0.06  # of the focus's reach, and the part of a variance that may come from beyond it
 CHEAP_STEPS, FINE = 30, 1e-4  # a bundle that took fewer steps is made finer, for queries at given values
+CHEAP_POINTS = 5000  # up to which a network's draws cost next to nothing, so that more are taken
 MARGIN = 1.25  # of a focus around a posterior
-
-Build = Callable[[Focus, float], Family]  # a solver for this range of the parameters, at this tolerance
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,10 @@ class Plan:
     focus: Focus
     tolerance: float
     tightest: float  # equal to the tolerance where the user has chosen it
+    is_polish: bool = False  # the parameters are settled, and only the predictions can gain
+
+
+Build = Callable[[Plan], Family]
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,10 @@ class Round:
         # A solver that missed its tolerance gains nothing from a tighter one, but it does from a smaller range.
         is_narrower = np.linalg.det(focus.factor) < 0.3 * np.linalg.det(plan.focus.factor)
         can_improve = is_narrower or (tolerance < plan.tolerance and reached <= plan.tolerance)
-        return Plan(focus, tolerance, plan.tightest) if self.moved or (self.excess > 1 and can_improve) else None
+        if not (self.moved or (self.excess > 1 and can_improve)):
+            return None
+        is_settled = self.inference is not None and self.inference.error_to_noise <= ERROR_TO_NOISE
+        return Plan(focus, tolerance, plan.tightest, is_polish=is_settled and not self.moved)
 
 
 def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed: int) -> tuple[InputPosterior, Plan]:
@@ -100,7 +106,7 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
 def _built(build: Build, plan: Plan, shrinkings: int) -> tuple[Family, Plan]:
     """A vague prior may hold values that no network can fit. Measurements lead on from any part of it that one can."""
     try:
-        return build(plan.focus, plan.tolerance), plan
+        return build(plan), plan
     except SolveError as error:
         if not shrinkings:
             raise SolveError(
@@ -110,11 +116,12 @@ def _built(build: Build, plan: Plan, shrinkings: int) -> tuple[Family, Plan]:
 
 
 def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int) -> Round:
-    (family, plan), rng = _built(build, plan, SHRINKINGS if measurements else 0), np.random.default_rng([seed, 3])
+    family, plan = _built(build, plan, SHRINKINGS if measurements and not plan.is_polish else 0)
+    rng = np.random.default_rng([seed, 3])
     problem, inference, is_bundle = family.problem, None, isinstance(family, Bundle)
     if measurements:
-        # A network's draws cost next to nothing.
-        inference = infer(family, measurements, plan.focus, rng, WANTED_SIZE * (4 if is_bundle else 1))
+        is_cheap = is_bundle and len(measurements.points) <= CHEAP_POINTS
+        inference = infer(family, measurements, plan.focus, rng, WANTED_SIZE * (4 if is_cheap else 1))
         if not is_bundle:  # only a bundle may fit better once it is trained elsewhere
             inference.require_fit()
         posterior = inference.posterior
