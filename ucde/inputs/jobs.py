@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -31,10 +32,10 @@ def solve_uncertain(problem: Problem, settings: SolveSettings) -> InputPosterior
     measurements = read_measurements(problem)
     families: dict[float, Solutions] = {}
 
-    def build(plan: Plan) -> Solutions:
-        if plan.tolerance not in families:
-            families[plan.tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": plan.tolerance}))
-        return families[plan.tolerance]
+    def build(_: Focus, tolerance: float) -> Solutions:
+        if tolerance not in families:
+            families[tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": tolerance}))
+        return families[tolerance]
 
     is_default = settings.tolerance == SolveSettings().tolerance and settings.steps is None
     plan = Plan(Focus.of_priors(problem), settings.tolerance, TIGHTEST_SOLVE if is_default else settings.tolerance)
@@ -71,12 +72,14 @@ def _bundled(
     plan: Plan,
     measurements: Measurements | None,
 ) -> InputPosterior:
-    def build(plan: Plan) -> Bundle:
-        budget = settings.budget or _budget(problem, settings, plan)
-        changes = {"tolerance": plan.tolerance, "budget": budget, "method": Residual()}
-        return Bundle(train(settings.model_copy(update=changes), plan.focus))
+    def build(focus: Focus, tolerance: float, budget: float | None = None) -> Bundle:
+        is_rough = measurements is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
+        budget = settings.budget or (ROUGH_BUDGET if is_rough and not settings.tolerance else budget)
+        changes = {"tolerance": tolerance, "budget": budget, "method": Residual()}
+        return Bundle(train(settings.model_copy(update=changes), focus))
 
-    posterior, plan = run_rounds(build, plan, measurements, settings.seed)
+    polish = partial(build, budget=POLISH_BUDGET) if problem.is_ode else None
+    posterior, plan = run_rounds(build, plan, measurements, settings.seed, polish)
     if settings.method.name == "residual":
         return posterior
     family = Bundle(train(settings.model_copy(update={"tolerance": plan.tolerance}), plan.focus))
@@ -85,13 +88,6 @@ def _bundled(
     chosen.report.metrics = posterior.report.metrics | family.report.metrics
     chosen.report.warnings = list(dict.fromkeys(posterior.report.warnings + family.report.warnings))
     return chosen
-
-
-def _budget(problem: Problem, settings: TrainSettings, plan: Plan) -> float | None:
-    if problem.is_ode:
-        return POLISH_BUDGET if plan.is_polish else None
-    is_rough = problem.data is not None and plan.tolerance >= _first_tolerance(problem)
-    return ROUGH_BUDGET if is_rough and not settings.tolerance else None
 
 
 def _first_tolerance(problem: Problem) -> float:

@@ -26,6 +26,8 @@ CHEAP_STEPS, FINE = 30, 1e-4  # a bundle that took fewer steps is made finer, fo
 CHEAP_POINTS = 5000  # up to which a network's draws cost next to nothing, so that more are taken
 MARGIN = 1.25  # of a focus around a posterior
 
+Build = Callable[[Focus, float], Family]  # a solver for this range of the parameters, at this tolerance
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -33,9 +35,6 @@ class Plan:
     tolerance: float
     tightest: float  # equal to the tolerance where the user has chosen it
     is_polish: bool = False  # the parameters are settled, and only the predictions can gain
-
-
-Build = Callable[[Plan], Family]
 
 
 @dataclass(frozen=True)
@@ -67,14 +66,16 @@ class Round:
         return Plan(focus, tolerance, plan.tightest, is_polish=is_settled and not self.moved)
 
 
-def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed: int) -> tuple[InputPosterior, Plan]:
-    """The posterior with its report, and the plan that gave it."""
+def run_rounds(
+    build: Build, plan: Plan, measurements: Measurements | None, seed: int, polish: Build | None = None
+) -> tuple[InputPosterior, Plan]:
+    """The posterior with its report, and the plan that gave it. `polish` builds for the rounds that matter less."""
     if len(plan.focus.centre) > MAX_PARAMETERS:
         raise InputError(f"parameters: the limit is {MAX_PARAMETERS} uncertain ones; fix those that matter least")
     began, rounds = time.perf_counter(), [_play(build, plan, measurements, seed)]
     while len(rounds) < (MOVING_ROUNDS if measurements else ROUNDS) and (following := rounds[-1].next_plan()):
         try:
-            played = _play(build, following, measurements, seed)
+            played = _play(polish if polish and following.is_polish else build, following, measurements, seed)
         except SolveError:
             break
         # A better range is worth some accuracy, and a posterior that has left the old range is worth any.
@@ -106,7 +107,7 @@ def run_rounds(build: Build, plan: Plan, measurements: Measurements | None, seed
 def _built(build: Build, plan: Plan, shrinkings: int) -> tuple[Family, Plan]:
     """A vague prior may hold values that no network can fit. Measurements lead on from any part of it that one can."""
     try:
-        return build(plan), plan
+        return build(plan.focus, plan.tolerance), plan
     except SolveError as error:
         if not shrinkings:
             raise SolveError(
