@@ -1,5 +1,7 @@
 """A user's names and text, in overrides, figures and the terminal."""
 
+import shlex
+
 import pandas as pd
 import pytest
 import yaml
@@ -33,9 +35,9 @@ def test_odd_names_are_swept_and_drawn(project, proxy):
 
 def test_the_advice_for_an_unreadable_override_works(project):
     advice = project.fork("solve", "ode=exp_decay", "ode.conditions=[u(0)=2]", status=1).stderr
-    example = advice.split("as in ")[1].strip().strip("'")
+    (example,) = shlex.split(advice.split("as in ")[1])
     config = yaml.safe_load(project.fork("solve", "ode=exp_decay", example, "--cfg", "job").stdout)
-    assert config["ode"]["conditions"] == ["u(0) = 2"]
+    assert config["ode"]["conditions"] == ["u'(0) = 2"]
 
 
 @pytest.mark.parametrize(

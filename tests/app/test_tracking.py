@@ -1,5 +1,6 @@
 """MLflow ends up with what the folders hold, and nothing else, whatever happens to the store."""
 
+import json
 import shutil
 import tarfile
 from pathlib import Path
@@ -58,10 +59,18 @@ def test_a_run_in_the_working_folder_logs_and_touches_only_its_own_files(project
     assert (project.path / "figures/mine.png").read_text() == "drawn since"
 
 
+def test_a_record_cannot_name_a_file_outside_its_folder(project, released, stored):
+    project.write("secret.txt", "key")
+    record = project.read("outputs/missed/run.json") | {"files": {"../../secret.txt": 3}}
+    project.write("outputs/missed/run.json", json.dumps(record))
+    assert "missed/run.json is damaged" in project.fork("sync", status=1).stderr
+    assert "mc wiggle" not in stored()
+
+
 def test_what_the_first_release_stored_opens_and_syncs(project, released, stored):
     before = project.query("SELECT * FROM metrics")
     project.write("outputs/missed/notes.txt", "mine")
-    assert "every run under outputs: 5 in all" in project.fork("sync").stdout
+    assert "every run under outputs (5 compared)" in project.fork("sync").stdout
     runs = stored()
     assert_whole_sweep(project, runs)
     assert set(runs["mc wiggle"].files) == FILES
@@ -158,7 +167,7 @@ def test_deleted_runs_stay_deleted_and_the_store_outlives_gc(project, released, 
 
     project.fork("sync")
     done = project.fork("sync", before=lambda: mlflow_client().delete_experiment("0"))
-    assert "but 5 deleted in MLflow" in done.stdout and not stored()
+    assert "except 5 deleted in MLflow" in done.stdout and not stored()
 
     project.fork("--help", before=collect_garbage)
     assert not project.query("SELECT * FROM runs")

@@ -46,6 +46,12 @@ class Record:
     ended: float | None = None
     files: dict[str, int] = field(default_factory=dict)  # those that ucde wrote in the folder, with their sizes
 
+    def __post_init__(self) -> None:
+        """A record may come from someone else, and its files are uploaded and removed."""
+        leaves_folder = any(Path(name).is_absolute() or ".." in Path(name).parts for name in self.files)
+        if leaves_folder or not re.fullmatch(RUN_ID, self.uid):
+            raise ValueError("not a record that ucde wrote")
+
     def carry_on(self, earlier: "Record") -> None:
         """Stand for the same job or sweep as an earlier record."""
         self.uid, self.mlflow_run_id = earlier.uid, earlier.mlflow_run_id

@@ -118,8 +118,8 @@ def _explained(error: Exception, name: str, words: list[str]) -> str:
         return str(cause)
     if isinstance(error, OverrideParseException):
         return (
-            f"cannot read `{error.override}`; write KEY=VALUE, and put text that holds any of ( ) ' ~ # & ! ^ < > ; "
-            """in double quotes, with single ones around the whole, as in 'ode.conditions=["u(0) = 2"]'"""
+            f"cannot read `{error.override}`; write KEY=VALUE, and quote twice any text that holds brackets or one of "
+            """' ~ # & ^ < > ; as in "ode.conditions=[\\"u'(0) = 2\\"]\""""
         )
     if isinstance(error, MissingConfigException) and str(error.missing_cfg_file).endswith(PLUGINS):
         return f"{error.missing_cfg_file} is not installed; install ucde with its `sweeps` extra"

@@ -29,7 +29,8 @@ def sync(folder: Path | None) -> None:
     if counts[FAULTY]:
         raise UcdeError(f"{counts[FAULTY]} of {len(folders)} runs may not be whole in MLflow")
     exceptions = " and ".join(f"{counts[state]} {state}" for state in (RUNNING, DELETED) if counts[state])
-    terminal.say(f"MLflow has every run under {root}{f' but {exceptions}' * bool(exceptions)}: {counts[LOGGED]} in all")
+    summary = f"MLflow has every run under {root} ({len(folders)} compared)"
+    terminal.say(f"{summary}, except {exceptions}" if exceptions else summary)
 
 
 def settle_abandoned(folders: Iterable[Folder]) -> set[Folder]:
