@@ -9,6 +9,7 @@ from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.problems.layers import boundary_layers
+from ucde.problems.problem import Problem
 from ucde.problems.uniqueness import require_one_solution
 from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
 from ucde.report import Observer
@@ -32,8 +33,8 @@ def train(
         checked = layers.problem
     folder = None if cache is None else Path(cache)
 
-    def run(settings: TrainSettings, focus: Focus | None = None) -> Posterior:
-        return fit(lambda device: run_stages(checked, settings, device, folder, focus), settings.device, observer)
+    def run(settings: TrainSettings, focus: Focus | None = None, part: Problem = checked) -> Posterior:
+        return fit(lambda device: run_stages(part, settings, device, folder, focus), settings.device, observer)
 
     posterior: Posterior
     if checked.priors or checked.data:

@@ -1,14 +1,17 @@
 """What `solve` and `train` do with a problem that has uncertain parameters."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from ucde.errors import InputError, UcdeError
+from ucde.errors import InputError, SolveError, UcdeError
 from ucde.inputs.family import Bundle, Solutions
 from ucde.inputs.inference import infer
 from ucde.inputs.measurements import Measurements, read_measurements
+from ucde.inputs.outputs import WithOutputs, output_equations, without
 from ucde.inputs.posterior import InputPosterior
 from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, focus_on, run_rounds
 from ucde.neural.focus import Focus
@@ -20,6 +23,7 @@ from ucde.settings.train import TrainSettings
 
 TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
 ROUGH_BUDGET = 10.0  # of a bundle that only has to show where the posterior is
+POLISH_BUDGET = 10.0  # of an ODE's bundle that is to improve on one that already serves
 MOST_BUNDLED = 12  # uncertain parameters
 
 
@@ -39,25 +43,43 @@ def solve_uncertain(problem: Problem, settings: SolveSettings) -> InputPosterior
 
 
 def train_uncertain(
-    problem: Problem, settings: TrainSettings, train: Callable[[TrainSettings, Focus], Posterior]
+    problem: Problem, settings: TrainSettings, train: Callable[[TrainSettings, Focus, Problem], Posterior]
 ) -> InputPosterior:
     """Parameters are inferred with the residual's error estimate. The chosen method then gives the numerical band."""
     measurements = read_measurements(problem)
     if len(problem.priors) > MOST_BUNDLED:
         raise InputError(f"a network takes at most {MOST_BUNDLED} uncertain parameters; use `ucde solve`, or fix some")
-
-    def build(focus: Focus, tolerance: float) -> Bundle:
-        is_rough = measurements is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
-        budget = settings.budget or (ROUGH_BUDGET if is_rough and not settings.tolerance else None)
-        changes = {"tolerance": tolerance, "budget": budget, "method": Residual()}
-        return Bundle(train(settings.model_copy(update=changes), focus))
-
     focus, tolerance = Focus.of_priors(problem), _first_tolerance(problem)
     if measurements and problem.is_ode:
         focus, needed = _scouted(problem, measurements, settings.seed) or (focus, tolerance)
         tolerance = max(min(tolerance, needed), TIGHTEST_BUNDLE)
     plan = Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE)
-    posterior, plan = run_rounds(build, plan, measurements, settings.seed)
+    if measurements and (outputs := output_equations(problem)):
+        part = without(problem, outputs)
+
+        def train_part(settings: TrainSettings, focus: Focus) -> Posterior:
+            return WithOutputs(problem, outputs, train(settings, focus, part))
+
+        with suppress(SolveError):  # the network's error may carry a formula out of its range, as log(A) near A = 0
+            return _bundled(problem, settings, train_part, plan, measurements)
+    return _bundled(problem, settings, lambda settings, focus: train(settings, focus, problem), plan, measurements)
+
+
+def _bundled(
+    problem: Problem,
+    settings: TrainSettings,
+    train: Callable[[TrainSettings, Focus], Posterior],
+    plan: Plan,
+    measurements: Measurements | None,
+) -> InputPosterior:
+    def build(focus: Focus, tolerance: float, budget: float | None = None) -> Bundle:
+        is_rough = measurements is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
+        budget = settings.budget or (ROUGH_BUDGET if is_rough and not settings.tolerance else budget)
+        changes = {"tolerance": tolerance, "budget": budget, "method": Residual()}
+        return Bundle(train(settings.model_copy(update=changes), focus))
+
+    polish = partial(build, budget=POLISH_BUDGET) if problem.is_ode else None
+    posterior, plan = run_rounds(build, plan, measurements, settings.seed, polish)
     if settings.method.name == "residual":
         return posterior
     family = Bundle(train(settings.model_copy(update={"tolerance": plan.tolerance}), plan.focus))
