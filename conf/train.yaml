@@ -2,8 +2,11 @@ defaults:
   - config
   - _self_
   - method: residual
+  - network: patches
   - transform: exp
   - optimizer: gauss_newton
+  - callbacks: null
+  - optional textbook: null
   - ode: exp_decay
   - pde: null
   - launcher: null

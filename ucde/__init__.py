@@ -12,6 +12,9 @@ _HOMES = {
     "integrate": "ucde.api.integrate",
     "geodesic": "ucde.api.geodesic",
     "load": "ucde.storage",
+    "Method": "ucde.uncertainty.method",
+    "SecondStage": "ucde.uncertainty.second_stage",
+    "Descent": "ucde.neural.optimizers.descent",
 }
 
 __all__ = ["InputError", "SolveError", "UcdeError", "UcdeWarning", *_HOMES]

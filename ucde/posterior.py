@@ -27,6 +27,7 @@ class Posterior(ABC):
 
     kind: ClassVar[str]  # names the class in a saved run; see ucde.storage
     problem: Problem
+    made_by: str | None = None  # the user's own method, which names the class in place of `kind`
 
     @abstractmethod
     def marginals(self, points: Array) -> Marginals:

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from collections.abc import Iterable
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -13,6 +14,7 @@ from ucde.errors import InputError
 from ucde.posterior import Posterior, State
 from ucde.problems.build import build_problem
 from ucde.report import Report
+from ucde.settings.targets import KEY, blamed_on, offering, trusted
 
 FORMAT_VERSION = 1
 FILE_NAME = "posterior.npz"
@@ -68,10 +70,18 @@ def read_state(path: Path) -> State:
 
 
 def pack(posterior: Posterior) -> State:
+    if posterior.made_by:
+        return {"kind": "outside", "method": {KEY: posterior.made_by}, "state": posterior.state()}
     return {"kind": posterior.kind, "state": posterior.state()}
 
 
 def unpack(problem: Any, packed: State) -> Posterior:
+    if packed["kind"] == "outside":
+        method = trusted("method", packed["method"])
+        with blamed_on(f"{method.name} cannot read this run"):
+            posterior = method.resolve("method").posterior.from_state(problem, packed["state"])
+        posterior.made_by = method.name
+        return posterior
     if packed["kind"] not in KINDS:
         raise InputError(f"the saved posterior is of an unknown kind, {packed['kind']!r}; upgrade ucde")
     module, name = KINDS[packed["kind"]].split(":")
@@ -84,12 +94,13 @@ def save(posterior: Posterior, folder: str | Path) -> None:
     write_state(state, Path(folder) / FILE_NAME)
 
 
-def load(folder: str | Path) -> Posterior:
-    """The posterior saved in a run's folder, on the CPU."""
+def load(folder: str | Path, using: Iterable[Any] = ()) -> Posterior:
+    """The posterior saved in a run's folder, on the CPU. `using` lists your own network or method, if it has one."""
     path = Path(folder) / FILE_NAME
     if not path.is_file():
         raise InputError(f"{folder} holds no {FILE_NAME}; give the folder of a finished `train` or `solve` run")
     state = read_state(path)
-    posterior = unpack(build_problem(state["problem"]), state)
+    with offering(using):
+        posterior = unpack(build_problem(state["problem"]), state)
     posterior.report = Report(**state["report"])
     return posterior

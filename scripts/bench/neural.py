@@ -1,6 +1,6 @@
 """Stage 1 beside DeepXDE and neurodiffeq, at equal error, on one thread.
 
-    python scripts/bench/neural.py ode|pde [SEEDS]
+    python scripts/bench/neural.py ode|pde|epoch [SEEDS]
 
 Each peer runs at several settings and is credited with its best. Scoring is never on a peer's clock; ucde's stage 1
 includes compiling the equations and its own error estimate.
@@ -30,6 +30,7 @@ from ucde.problems.exact import exact_solution
 from ucde.problems.files import find_source
 
 ODE_ERROR, ODE_LIMIT_S, NEURODIFFEQ_LIMIT_S, PDE_LIMIT_S = 1e-5, 10.0, 10.0, 180.0
+EPOCHS, EPOCH_POINTS = 2000, 100
 grad, hessian = dde.grad.jacobian, dde.grad.hessian
 
 
@@ -153,12 +154,11 @@ class Race:
 
         return self.run(advance, lambda: model.predict(self.points), goal, limit)
 
-    def neurodiffeq(self, seed: int) -> tuple[float, float]:
+    def neurodiffeq_solver(self, **options: Any) -> Any:
         from neurodiffeq import diff
         from neurodiffeq.conditions import IVP
         from neurodiffeq.solvers import Solver1D
 
-        torch.manual_seed(seed)
         slope, start = self.case.slope, self.case.start
         assert slope is not None
         if len(start) > len(self.problem.unknowns):
@@ -166,11 +166,43 @@ class Race:
         else:
             conditions = [IVP(0, value) for value in start]
             system = lambda *a: [diff(u, a[-1]) - f for u, f in zip(a, slope(*a[:-1]))]  # noqa: E731
-        solver = Solver1D(system, conditions, t_min=0, t_max=self.high[0], n_batches_valid=0)
+        return Solver1D(system, conditions, t_min=0, t_max=self.high[0], n_batches_valid=0, **options)
+
+    def epochs(self) -> np.ndarray:
+        """Seconds for an Adam epoch of the textbook network, ours with its set-up and estimate, and neurodiffeq's."""
+        from neurodiffeq.conditions import IVP
+        from neurodiffeq.generators import Generator1D, StaticGenerator
+        from neurodiffeq.networks import FCNN
+
+        unknowns = len(self.problem.unknowns)
+        points = StaticGenerator(Generator1D(EPOCH_POINTS, 0.0, self.high[0], "equally-spaced"))
+        solver = self.neurodiffeq_solver(train_generator=points, nets=[FCNN(1, 1) for _ in range(unknowns)])
+        if unknowns > 1:  # one network for all of them, as ours is
+            solver.nets = [FCNN(1, unknowns)] * unknowns
+            solver.optimizer = torch.optim.Adam(solver.nets[0].parameters())
+            for index, condition in enumerate(solver.conditions):
+                IVP.set_impose_on(condition, index)
+        settings = {
+            "network": {"name": "mlp", "width": 32, "depth": 2},
+            "optimizer": {"name": "adam", "epochs": EPOCHS},
+            "collocation": {"points": EPOCH_POINTS, "adaptive": False},
+        }
+        seconds = np.empty((3, 2))
+        for times in seconds:
+            began = time.process_time()
+            ucde.train(self.name, scaling=False, **settings)
+            between = time.process_time()
+            solver.fit(EPOCHS, tqdm_file=None)
+            times[:] = between - began, time.process_time() - between
+        return seconds.min(axis=0) / EPOCHS
+
+    def neurodiffeq(self, seed: int) -> tuple[float, float]:
+        torch.manual_seed(seed)
+        solver = self.neurodiffeq_solver()
 
         def predict() -> np.ndarray:
             return np.reshape(
-                solver.get_solution(best=False)(self.points[:, 0], to_numpy=True), (len(conditions), -1)
+                solver.get_solution(best=False)(self.points[:, 0], to_numpy=True), (len(solver.conditions), -1)
             ).T
 
         return self.run(lambda: solver.fit(100, tqdm_file=None), predict, ODE_ERROR, NEURODIFFEQ_LIMIT_S)
@@ -198,6 +230,13 @@ def shown(results: Any) -> str:
 def main(kind: str, seeds: range) -> None:
     dde.config.set_default_float("float64")
     ucde.train("logistic")  # loads the libraries
+    if kind == "epoch":
+        row("Problem", "ucde (ms)", "neurodiffeq (ms)", "Times faster")
+        row(*["---"] * 4)
+        for name, case in ODES.items():
+            ours, theirs = Race(name, case).epochs()
+            row(name, f"{1e3 * ours:.2f}", f"{1e3 * theirs:.2f}", f"{theirs / ours:.1f}")
+        return
     ratios, is_ode = [], kind == "ode"
     row("Problem", "ucde", "Its whole call", "DeepXDE", "Ratio", "Over the seeds", *["neurodiffeq"] * is_ode)
     row(*["---"] * (6 + is_ode))

@@ -9,7 +9,6 @@ import os
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
@@ -18,14 +17,14 @@ import numpy as np
 import torch
 from bayesian_torch.layers import LinearFlipout, LinearReparameterization
 from torch import Tensor
+from ucde.neural.optimizers.descent import finish
 
-from ucde.neural.first_stage import FirstStage, train_first_stage
+from ucde.neural.training import FirstStage, train_first_stage
 from ucde.neural.window import Window
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.settings.methods import Bbb
 from ucde.settings.train import FirstStageSettings
-from ucde.uncertainty.adam import STEPS_PER_YIELD
 from ucde.uncertainty.bbb import SharedDraw
 from ucde.uncertainty.flipout import FlippedDraws
 from ucde.uncertainty.regression import Regression, regressions
@@ -52,12 +51,12 @@ class Peer(torch.nn.Module):
 
 
 def peer_steps(kind: type, regression: Regression) -> Callable[[], None]:
-    (tap,), model = regression.stencil.taps, Peer(kind, regression.network.sizes)
-    inputs, multiplier, targets = tap.inputs[0, 0], tap.weights[0].T, regression.targets[0].T
+    (reading,), model = regression.stencil.readings, Peer(kind, regression.network.sizes)
+    inputs, multiplier, targets = reading.inputs[0, 0], reading.weights[0].T, regression.targets[0].T
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def steps() -> None:
-        for _ in range(STEPS_PER_YIELD):
+        for _ in range(MeanField.stride):
             optimizer.zero_grad()
             ((multiplier * model(inputs) - targets).square().sum() / 2 + model.divergence()).backward()
             optimizer.step()
@@ -67,18 +66,15 @@ def peer_steps(kind: type, regression: Regression) -> Callable[[], None]:
 
 def peer_draws(window: Window, points: np.ndarray) -> Callable[[], object]:
     model, stencil = Peer(LinearReparameterization, window.network.sizes), window.stencil(points, window.value_terms)
-    inputs, multiplier = stencil.taps[0].inputs[0], stencil.taps[0].weights.T
+    inputs, multiplier = stencil.readings[0].inputs[0], stencil.readings[0].weights.T
     return torch.inference_mode()(
         lambda: stencil.offset.T + multiplier * torch.stack([model(inputs) for _ in range(DRAWS)])
     )
 
 
 def first_stage(name: str, settings: dict) -> FirstStage:
-    def result():
-        yield (yield from train_first_stage(build_problem(find_source(name)), chosen, torch.device("cpu")))
-
     chosen = FirstStageSettings.of(settings)
-    first = deque(result(), maxlen=1)[0]
+    first = finish(train_first_stage(build_problem(find_source(name)), chosen, torch.device("cpu")))
     return replace(first, solution=replace(first.solution, windows=first.solution.windows[:1]))
 
 
@@ -96,7 +92,7 @@ def compare(name: str, first: FirstStage, method: str) -> None:
     (estimator, kind), (window,), rng = METHODS[method], first.solution.windows, np.random.default_rng(0)
     (regression,) = regressions(first, Bbb(), rng)
     family = MeanField(estimator(regression), Bbb(), rng)
-    step = least_seconds(lambda: family.advance(STEPS_PER_YIELD), peer_steps(kind, regression)) / STEPS_PER_YIELD
+    step = least_seconds(lambda: family.advance(family.optimizer, family.stride), peer_steps(kind, regression)) / MeanField.stride
     posterior = VariationalPosterior(first.solution, list(family.moments()), DRAWS, 0)
     points = rng.uniform(*np.transpose(window.problem.extent), (POINTS, len(window.origin)))
     draws = least_seconds(lambda: posterior.draws(points, DRAWS, 0), peer_draws(window, points))

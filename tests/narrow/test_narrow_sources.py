@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import ucde
-from ucde.neural.enforcement import plan_enforcement
 from ucde.neural.error.estimate import estimate_error
-from ucde.neural.network import Network
+from ucde.neural.models.tanh import TanhNetwork
 from ucde.neural.solution import Solution
+from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.neural.window import whole_domain
 from ucde.problems.build import build_problem
 
@@ -34,7 +34,7 @@ SPOTS = ["exp(-R)/pi", "heaviside(1 - R)/pi", "2/(pi*(1 + R)^3)", "2*max(0, 1 - 
 def band_around_zero(source, points):
     """The band of a network that has learnt nothing, so that its error is the solution itself."""
     window = whole_domain(plan_enforcement(build_problem(source), "exp"))
-    network = Network((2 + len(window.ramps), 2, 1))
+    network = TanhNetwork((2 + len(window.ramps), 2, 1))
     window = replace(window, network=network, weights=torch.zeros(network.size, dtype=torch.float64))
     return estimate_error(Solution((window,))).deviation_at(points)[:, 0]
 

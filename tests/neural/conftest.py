@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from ucde.neural.enforcement import plan_enforcement
-from ucde.neural.first_stage import train_first_stage
-from ucde.neural.network import Network
+from ucde import SolveError
+from ucde.neural.models.tanh import TanhNetwork
+from ucde.neural.optimizers.descent import finish
+from ucde.neural.training import train_first_stage
+from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.neural.window import whole_domain
 from ucde.problems.build import build_problem
 from ucde.settings.train import FirstStageSettings
@@ -29,7 +31,7 @@ def untrained():
 
     def make(problem, transform="exp", seed=0):
         window = whole_domain(plan_enforcement(problem, transform))
-        network = Network((len(problem.inputs) + len(window.ramps), 5, 4, len(problem.unknowns)))
+        network = TanhNetwork((len(problem.inputs) + len(window.ramps), 5, 4, len(problem.unknowns)))
         weights = torch.from_numpy(np.random.default_rng(seed).standard_normal(network.size))
         return replace(window, network=network, weights=weights)
 
@@ -39,11 +41,9 @@ def untrained():
 @pytest.fixture(scope="session")
 def trained():
     def train(problem, **settings):
-        training = train_first_stage(problem, FirstStageSettings.of(settings), torch.device("cpu"))
-        try:
-            while True:
-                next(training)
-        except StopIteration as finished:
-            return finished.value
+        first = finish(train_first_stage(problem, FirstStageSettings.of(settings), torch.device("cpu")))
+        if first.failure:
+            raise SolveError(first.failure)
+        return first
 
     return train

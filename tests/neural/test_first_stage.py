@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from ucde import InputError, SolveError
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.training import FirstStage
 
 UNIT, STRIP = {"x": [0, 1]}, {"t": [0, 1], "x": [0, 1]}
 ODES = {

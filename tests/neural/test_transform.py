@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ucde import InputError
-from ucde.neural.jets import streams_for
-from ucde.neural.objective import Collocation, objective_for
+from ucde.neural.domain.sampling import box_points
+from ucde.neural.models.jets import streams_for
+from ucde.neural.optimizers.objective import Collocation, objective_for
 from ucde.neural.relations import compiled
-from ucde.neural.sampling import box_points
 from ucde.problems.symbols import Term
 
 LINE, STRIP = {"x": [-1, 2]}, {"t": [0, 2], "x": [0, 1]}

@@ -1,12 +1,14 @@
 from functools import cache
-from importlib import import_module
 
 import pytest
 import torch
 
-from ucde.neural.first_stage import train_first_stage
+from ucde.neural.optimizers.descent import finish
+from ucde.neural.training import train_first_stage
+from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.settings.train import FirstStageSettings, TrainSettings
+from ucde.uncertainty.method import method_of
 
 TIME, SQUARE = {"t": [0, 2]}, {"t": [0, 1], "x": [0, 1]}
 SMALL = {"tolerance": 1e-2, "network": {"width": 8}}
@@ -34,25 +36,12 @@ KINDS = {
 }
 
 
-def _finish(training):
-    try:
-        while True:
-            next(training)
-    except StopIteration as finished:
-        return finished.value
-
-
-@pytest.fixture(scope="session")
-def finish():
-    return _finish
-
-
 @pytest.fixture(scope="session")
 def first_stage():
     @cache
     def train(kind):
         source, settings = KINDS[kind]
-        return _finish(train_first_stage(build_problem(source), FirstStageSettings.of(settings), torch.device("cpu")))
+        return finish(train_first_stage(build_problem(source), FirstStageSettings.of(settings), torch.device("cpu")))
 
     return train
 
@@ -61,6 +50,7 @@ def first_stage():
 def second_stage(first_stage):
     def fit(kind, name, seed=0, first=None, **options):
         settings = TrainSettings.of({**KINDS[kind][1], "seed": seed, "method": {"name": name, **options}})
-        return _finish(import_module(f"ucde.uncertainty.{name}").fit(first or first_stage(kind), settings))
+        fitted = method_of(settings.method).fit(first or first_stage(kind), settings)
+        return fitted if isinstance(fitted, Posterior) else finish(fitted)
 
     return fit

@@ -7,7 +7,7 @@ from scipy import stats
 
 import ucde
 from ucde.errors import SolveError
-from ucde.neural.sampling import box_points
+from ucde.neural.domain.sampling import box_points
 from ucde.settings.methods import Hmc
 from ucde.uncertainty import ensemble
 from ucde.uncertainty.hmc import Potential
@@ -93,7 +93,9 @@ def test_the_potential_of_hmc_is_the_marginal_posterior_of_the_hidden_weights(fi
 
         def values(w):
             return regression.stencil.linear_part(
-                lambda tap: regression.network.forward(regression.network.layers(w[None]), tap.inputs, tap.streams)
+                lambda reading: regression.network.forward(
+                    regression.network.layers(w[None]), reading.inputs, reading.streams
+                )
             ).flatten()
 
         design = (torch.autograd.functional.jacobian(values, weights) * std)[:, hidden:]

@@ -26,7 +26,9 @@ def test_gradients_are_those_of_one_whole_network_per_point(first_stage, method,
     columns = []
     for point in range(4):
         signs = torch.ones_like(regression.start)
-        for (matrix, bias), (before, after) in zip(network.layers(signs), estimator.misfit.signs):
+        for (matrix, bias), (before, after) in zip(
+            network.layers(signs), estimator.misfit.flip.signs if estimator.misfit.flip else []
+        ):
             matrix.copy_(before[:, :, point].mT * after[:, :, point])
             bias.copy_(after[:, :, point])
         layers = network.layers(mean + signs * perturbation)

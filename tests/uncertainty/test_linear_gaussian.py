@@ -6,9 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ucde.neural.jets import streams_for
-from ucde.neural.network import Network
-from ucde.neural.stencil import Stencil, Tap
+from ucde.neural.models.jets import streams_for
+from ucde.neural.models.tanh import TanhNetwork
+from ucde.neural.transforms.stencil import Reading, Stencil
 from ucde.settings.methods import Bbb, Nlm
 from ucde.uncertainty.bbb import SharedDraw
 from ucde.uncertainty.flipout import FlippedDraws
@@ -28,9 +28,11 @@ NOISE_AND_PRIOR = [(0.5, 1.0), (2.0, 1.0), (0.5, 0.05)]
 def model(noise):
     first, start = torch.zeros(1, dtype=torch.long), torch.full((1, 4), 0.1, dtype=torch.float64)
     weights = start.new_full((1, 1, 30), 1 / noise)
-    tap = Tap(torch.tensor(INPUTS)[None, None], streams_for([(0,)]), first, first, first, weights)
+    reading = Reading(torch.tensor(INPUTS)[None, None], streams_for([(0,)]), first, first, first, weights)
     targets = torch.tensor(OBSERVED / noise)[None, None]
-    return Regression([0], Network((3, 1)), Stencil(torch.zeros(1, 30), (tap,)), targets, start, torch.ones_like(start))
+    return Regression(
+        [0], TanhNetwork((3, 1)), Stencil(torch.zeros(1, 30), (reading,)), targets, start, torch.ones_like(start)
+    )
 
 
 def exact(noise, prior_std, prior_mean=0.0):
@@ -55,7 +57,7 @@ def test_variational_methods_reach_the_best_factorised_posterior(estimator, nois
     settings = Bbb(prior_std=prior_std, prior_mean="zero", steps=1500, learning_rate=0.03)
     family = MeanField(estimator(model(noise).take([0] * 8)), settings, np.random.default_rng(0))
     family.rho -= 1.5  # the usual start is already close
-    reports = [family.advance(25) for _ in range(60)]
+    reports = [family.advance(family.optimizer, 20) for _ in range(75)]
     (means, stds), (mean, precision) = family.moments().numpy().transpose(1, 0, 2), exact(noise, prior_std)
     std = np.diag(precision) ** -0.5
     assert np.abs((means - mean) / std).max() < 0.2

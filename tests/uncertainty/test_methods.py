@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import ucde
 from ucde import storage
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.training import FirstStage
 from ucde.settings.train import TrainSettings
 
 QUICK = {

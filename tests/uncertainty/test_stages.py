@@ -38,9 +38,18 @@ def test_a_stale_or_damaged_first_stage_is_not_used(tmp_path):
     assert len(list(tmp_path.glob("*.npz"))) == 3
 
 
-def test_a_band_far_narrower_than_the_error_fails():
-    with pytest.raises(ucde.SolveError, match="too narrow"):
-        ucde.train("lotka_volterra", tolerance=0.1, method={"name": "nlm", "noise": 1e-9})
+def test_a_band_far_narrower_than_the_error_is_flagged():
+    with pytest.warns(ucde.UcdeWarning, match="too narrow"):
+        posterior = ucde.train("lotka_volterra", tolerance=0.1, method={"name": "nlm", "noise": 1e-9})
+    assert posterior.report.metrics["flagged"] == 1
+
+
+def test_only_the_default_refuses_a_first_stage_that_did_not_converge():
+    ends = ["u(0) = 0", "u(1) = 0"]
+    problem = {"unknowns": "u", "domain": {"x": [0, 1]}, "equations": ["u'' + 4*exp(u) = 0"], "conditions": ends}
+    with pytest.raises(ucde.SolveError, match="did not converge"):
+        ucde.train(problem, budget=1)
+    assert ucde.train(problem, budget=1, method="nlm").report.metrics["flagged"] == 1
 
 
 def test_an_interrupt_reaches_the_caller():

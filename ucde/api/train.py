@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ucde.errors import InputError
 from ucde.filters.other_solutions import warn_of_other_solutions
 from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
@@ -12,29 +13,43 @@ from ucde.problems.layers import boundary_layers
 from ucde.problems.problem import Problem
 from ucde.problems.uniqueness import require_one_solution
 from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
-from ucde.report import Observer
+from ucde.report import Log, Observer
 from ucde.settings.train import TrainSettings
-from ucde.uncertainty.lightning import fit
+from ucde.uncertainty.checkpoints import difference, identity, read_checkpoint
+from ucde.uncertainty.lightning import TwoStageModule, device_named, fit
 from ucde.uncertainty.stages import run_stages
 
 
 def train(
-    problem: Any, *, observer: Observer | None = None, cache: str | Path | None = None, **settings: Any
+    problem: Any,
+    *,
+    observer: Observer | None = None,
+    cache: str | Path | None = None,
+    folder: str | Path = ".",
+    **settings: Any,
 ) -> Posterior:
     """Solve a problem file, a built-in or a dict with a network.
 
     Settings are those of `ucde train`, such as method="flipout" or network={"width": 64}. Runs that are given the same
-    `cache` folder share their first stage.
+    `cache` folder share their first stage. Checkpoints go under `folder`.
     """
     chosen = TrainSettings.of(settings)
     checked = build_problem(find_source(problem))
     require_one_solution(checked)
     if layers := boundary_layers(checked, checked.parameter_values()):
         checked = layers.problem
-    folder = None if cache is None else Path(cache)
+    device, shared = device_named(chosen.device), None if cache is None or chosen.is_watched else Path(cache)
+    waiting = [read_checkpoint(chosen.ckpt_path)] if chosen.ckpt_path else []
 
     def run(settings: TrainSettings, focus: Focus | None = None, part: Problem = checked) -> Posterior:
-        return fit(lambda device: run_stages(part, settings, device, folder, focus), settings.device, observer)
+        log = Log(observer)
+        module = TwoStageModule(run_stages(part, settings, device, log, shared, focus), log, device, settings)
+        if settings.is_watched:
+            module.identity = identity(part.source, settings.model_dump() | {"focus": focus and vars(focus)})
+        differing = difference(waiting[0], module.identity) if waiting else None
+        if differing and not checked.priors:  # a bundle is trained in rounds, and the checkpoint is of one of them
+            raise InputError(f"ckpt_path: the checkpoint is of a run that differs in {differing}")
+        return fit(module, Path(folder), waiting.pop() if waiting and not differing else None)
 
     posterior: Posterior
     if checked.priors or checked.data:
@@ -43,6 +58,8 @@ def train(
         posterior = train_uncertain(checked, chosen, run)
     else:
         posterior = run(chosen)
+    if waiting:
+        posterior.report.warnings.append("ckpt_path was not used: no round of this run is the one that wrote it")
     refuse_branching_on_the_way(checked, lambda points: posterior.marginals(points).mean)
     warn_of_other_solutions(posterior)
     posterior.report.announce()

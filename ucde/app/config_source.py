@@ -14,8 +14,11 @@ from ucde.app.jobs import job_named
 from ucde.app.jobs.job import Job
 from ucde.errors import InputError, suggestion
 from ucde.problems.files import problem_files, read_problem_file
+from ucde.settings.targets import KEY, targets_in
 
 HYDRA_GROUPS = ("experiment", "launcher", "sweeper")  # ordinary Hydra files, read only when the user names them
+TEXTBOOK = "textbook"  # what `experiment=textbook` changes in each method
+CODE_GROUPS = ("network", "method", "callbacks")  # whose files may name a class
 
 
 def group_files(job: Job, group: str) -> dict[str, Path]:
@@ -48,11 +51,13 @@ class JobSource(ConfigSource):
         return (*self.job.problem_groups, *self.job.setting_groups, *HYDRA_GROUPS)
 
     def is_group(self, config_path: str) -> bool:
-        return config_path in ("", *self.groups)
+        return config_path in ("", TEXTBOOK, *self.groups)
 
     def is_config(self, config_path: str) -> bool:
         """Any name in a group is claimed, to be refused with advice. Hydra also asks after None, for an unset group."""
         group, slash, name = config_path.partition("/")
+        if group == TEXTBOOK:
+            return name.removesuffix(".yaml") in problem_files(TEXTBOOK)
         return group in self.groups and name != "None" if slash else config_path in (self.command, "config")
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
@@ -71,8 +76,15 @@ class JobSource(ConfigSource):
         if group in self.job.problem_groups:
             return self._result(dict.fromkeys(self.job.problem_groups) | {group: read_problem_file(path)})
         if group in self.job.setting_groups:
-            return self._result(self.job.settings.of({group: read_problem_file(path)}).model_dump(include={group}))
+            return self._result({group: self._setting(group, path)})
         return self._hydra_file(path)
+
+    def _setting(self, group: str, path: Path) -> Any:
+        content = read_problem_file(path)
+        if group not in CODE_GROUPS or not any(targets_in(content)):
+            return self.job.settings.of({group: content}).model_dump(include={group})[group]
+        arguments = OmegaConf.load(path)  # in which `true` is no name
+        return {path.stem: arguments} if group == "callbacks" and KEY in content else arguments
 
     def _primary(self, name: str) -> ConfigResult:
         result = self._hydra_file(Path(str(files("ucde.conf"))) / f"{name}.yaml")

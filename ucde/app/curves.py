@@ -7,11 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ucde.app.folders import CURVES, write_json
-from ucde.report import Observer, Report, Step
+from ucde.report import Curve, Observer, Step
 
 MAX_POINTS = 200  # of a curve; more would slow MLflow and show nothing new
-
-Curve = list[tuple[int, float]]
 
 
 class Recorder:
@@ -30,10 +28,6 @@ class Recorder:
             observer(step)
 
         return observe
-
-
-def curves_of(report: Report) -> dict[str, Curve]:
-    return {name: list(enumerate(values)) for name, values in report.curves.items()}
 
 
 def write_curves(curves: Mapping[str, Curve], folder: Path) -> None:

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ucde.app import contents, interrupts, store
-from ucde.app.curves import Curve, read_curves
+from ucde.app.curves import read_curves
 from ucde.app.folders import CURVES, METRICS, REPORT, RUN, SWEEP, Folder, Record, finite
 from ucde.evaluation.ranking import HEADLINE
+from ucde.report import Curve
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -21,6 +21,7 @@ from ucde.app.jobs.job import Job, Source
 from ucde.errors import InputError
 from ucde.problems.files import problem_files, read_problem_file
 from ucde.settings.base import Settings
+from ucde.settings.targets import KEY
 
 MAX_LISTED_PARAMETERS = 100
 
@@ -45,6 +46,7 @@ class Request:
     output: OutputSettings
     overrides: tuple[str, ...]
     warnings: list[str]
+    labels: dict[str, str]  # the files in which a network or method of the user's own was named
 
     @classmethod
     def of(cls, config: DictConfig, hydra: HydraConf) -> Self:
@@ -59,7 +61,9 @@ class Request:
         if key := _outdates_exact(source, group_files(job, group)[name]):
             del source["exact"]
             warnings.append(f"{group}.{key} was overridden, so the file's `exact` is not used for scoring")
-        return cls(command, group, name, source, values, output, overrides, warnings)
+        own = [key for key in job.setting_groups if isinstance(values.get(key), Mapping) and KEY in values[key]]
+        labels = {key: Path(hydra.runtime.choices[key]).stem for key in own}
+        return cls(command, group, name, source, values, output, overrides, warnings, labels)
 
     @property
     def job(self) -> Job:
@@ -85,7 +89,7 @@ class Request:
             typed = {override.lstrip("+").split("=")[0] for override in self.overrides}
             problem = {key: value for key, value in problem.items() if key in typed}
         settings = {key.removesuffix(".name"): value for key, value in _flattened(self.settings)}
-        return {"job": self.command, "problem": self.problem, **settings, **problem}
+        return {"job": self.command, "problem": self.problem, **settings, **self.labels, **problem}
 
     def fingerprint(self) -> str:
         """Changes with anything that the result depends on, the files that the problem names included."""

@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from ucde.app import contents, interrupts, terminal, tracking
-from ucde.app.curves import Curve, Recorder, curves_of, write_curves
+from ucde.app.curves import Recorder, write_curves
 from ucde.app.folders import CONFIG, FIGURES, METRICS, SWEEP, Folder, Record, note_as_latest, shown, write_text
 from ucde.app.lost_workers import worst_objective
 from ucde.app.outcome import Outcome
@@ -25,6 +25,7 @@ from ucde.app.request import Request
 from ucde.app.sweep import folder_for_job, job_name
 from ucde.errors import InputError, UcdeError, UcdeWarning
 from ucde.evaluation.ranking import ranking_metric
+from ucde.report import Curve
 
 TRACEBACK = "traceback.txt"
 SIGNS_OF_RESULTS = (CONFIG, METRICS, FIGURES, "posterior.npz", "predictions.csv")  # in a folder without a record
@@ -145,7 +146,7 @@ def _assess(request: Request, result: Any, destination: Path) -> list[str]:
     outcome = Outcome(destination, request.output.figures, dict(report.metrics), [*request.warnings, *report.warnings])
     with outcome.attempt("scoring"):
         request.job.assess(result, request.source, outcome)
-    write_curves(curves_of(report), destination)
+    write_curves(report.curves_by_step(), destination)
     Folder(destination).write_metrics(outcome.metrics)
     return outcome.warnings
 
@@ -180,5 +181,4 @@ def _keep_curves(curves: dict[str, Curve], destination: Path, formats: Sequence[
     if formats:
         from ucde.evaluation.figures import loss_figures
 
-        values = {name: [value for _, value in curve] for name, curve in curves.items()}
-        Outcome(destination, formats, {}, []).draw(lambda: loss_figures(values))
+        Outcome(destination, formats, {}, []).draw(lambda: loss_figures(curves))

@@ -26,7 +26,7 @@ from ucde.app.request import OutputSettings, Request
 from ucde.app.sync import log_missed, settle_abandoned
 from ucde.errors import InputError, SolveError
 
-NAMED_BY_VALUE = ("ode", "pde", "integral", "manifold", "method", "rule")
+NAMED_BY_VALUE = ("ode", "pde", "integral", "manifold", "method", "network", "rule")
 
 
 class SweepCallback(Callback):

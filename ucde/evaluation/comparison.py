@@ -10,7 +10,7 @@ import pandas as pd
 from ucde.evaluation.ranking import HEADLINE, ranking_metric
 
 # These decide which other keys exist, and their defaults.
-KINDS = ("problem", "job", "method", "rule")
+KINDS = ("problem", "job", "method", "network", "rule")
 UNSET = "-"
 
 

@@ -18,7 +18,7 @@ SCORES = ("train/coverage", "extrapolation/coverage", "train/crps", "extrapolati
 
 
 def comparison_figures(comparison: Comparison) -> dict[str, Figure]:
-    figures = {}
+    figures, by_problem = {}, {}
     runs = comparison.table[comparison.finished]
     for problem in runs["problem"].unique()[:MAX_FIGURES]:
         best = comparison.summary[comparison.summary["problem"] == problem].head(MAX_PANELS)
@@ -31,6 +31,9 @@ def comparison_figures(comparison: Comparison) -> dict[str, Figure]:
         }
         if tables:
             figures[f"bands_{_file_name(problem)}"] = _bands(tables)
+            by_problem[problem] = tables
+    if len(by_problem) > 1 and comparison.varied == ["method"]:
+        figures["methods_by_equations"] = _grid(by_problem, [style.plain(name) for name in runs["method"].unique()])
     swept = [key for key in comparison.varied if _numbers(runs[key]).nunique() > 1]
     for key in swept[:MAX_FIGURES]:
         figures[f"against_{_file_name(key)}"] = _against(comparison, key, swept)
@@ -72,21 +75,43 @@ def _bands(tables: dict[str, pd.DataFrame]) -> Figure:
         blocks * len(unknowns), columns, width=4.6 if columns == 1 else 2.3, height=1.8, gap=0.55
     )
     for offset, unknown in enumerate(unknowns):
-        curves = {label: rows for label, table in tables.items() if len(rows := _curve(table, unknown))}
-        everything = pd.concat(curves.values())
-        limits = style.band_limits(*_lines(everything), (everything["region"] == "train").to_numpy())
         cells = list(grid[offset :: len(unknowns)].flat)
-        for axes in cells[len(curves) :]:
+        for axes in cells[len(tables) :]:
             axes.remove()
-        for position, (axes, (label, rows)) in enumerate(zip(cells, curves.items())):
-            variable, *others = rows.columns[: list(rows.columns).index("unknown")]
-            x, inside = rows[variable].to_numpy(), rows.loc[rows["region"] == "train", variable]
-            style.shade_domain(axes, x, (inside.min(), inside.max()))
-            style.draw_band(axes, x, _lines(rows), limits)
-            place = "".join(f", {name} = {rows[name].iloc[0]:.3g}" for name in others)
-            axes.set(xlabel=variable, title=label, ylabel="" if position % columns else f"{unknown}{place}")
+        _draw_bands(dict(zip(tables, cells)), tables, unknown)
+        for position, (axes, label) in enumerate(zip(cells, tables)):
+            axes.set(title=label, ylabel="" if position % columns else axes.get_ylabel())
     style.legend_above(figure)
     return figure
+
+
+def _grid(by_problem: dict[str, dict[str, pd.DataFrame]], methods: list[str]) -> Figure:
+    """A row for each equation's first unknown, and a column for each method."""
+    methods = methods[:MAX_PANELS]
+    figure, grid = style.panels(len(by_problem), len(methods), width=1.9, height=1.3, gap=0.5)
+    for row, (problem, tables) in zip(grid, by_problem.items()):
+        _draw_bands(dict(zip(methods, row)), tables, next(iter(tables.values()))["unknown"].iloc[0])
+        row[0].set_ylabel(f"{style.plain(problem)}\n{row[0].get_ylabel()}")
+        for axes in row[1:]:
+            axes.set_ylabel("")
+    for axes, method in zip(grid[0], methods):
+        axes.set_title(method)
+    style.legend_above(figure)
+    return figure
+
+
+def _draw_bands(cells: dict[str, Axes], tables: dict[str, pd.DataFrame], unknown: str) -> None:
+    """On one scale. A cell whose run lacks the unknown stays empty."""
+    curves = {label: rows for label, table in tables.items() if label in cells and len(rows := _curve(table, unknown))}
+    everything = pd.concat(curves.values())
+    limits = style.band_limits(*_lines(everything), (everything["region"] == "train").to_numpy())
+    for label, rows in curves.items():
+        variable, *others = rows.columns[: list(rows.columns).index("unknown")]
+        x, inside = rows[variable].to_numpy(), rows.loc[rows["region"] == "train", variable]
+        style.shade_domain(cells[label], x, (inside.min(), inside.max()))
+        style.draw_band(cells[label], x, _lines(rows), limits)
+        place = "".join(f", {name} = {rows[name].iloc[0]:.3g}" for name in others)
+        cells[label].set(xlabel=variable, ylabel=f"{unknown}{place}")
 
 
 def _lines(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

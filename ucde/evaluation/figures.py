@@ -9,6 +9,7 @@ from ucde.evaluation.reference import Reference
 from ucde.evaluation.scores import LEVELS, calibration
 from ucde.evaluation.survey import Survey
 from ucde.posterior import Posterior
+from ucde.report import Curve
 
 MAX_CURVES = 6
 
@@ -21,10 +22,10 @@ def solution_figures(posterior: Posterior, reference: Reference | None, survey: 
     curves = {region: calibration(survey, rows) for region, rows in survey.regions.items()}
     if known := {region: curve for region, curve in curves.items() if curve is not None}:
         figures["calibration"] = _calibration(known)
-    return figures | loss_figures(posterior.report.curves)
+    return figures | loss_figures(posterior.report.curves_by_step())
 
 
-def loss_figures(curves: dict[str, list[float]]) -> dict[str, Figure]:
+def loss_figures(curves: dict[str, Curve]) -> dict[str, Figure]:
     losses = {name: values for name, values in curves.items() if name.endswith("/loss")}
     return {"losses": _losses(losses)} if losses else {}
 
@@ -86,11 +87,11 @@ def _calibration(curves: dict[str, np.ndarray]) -> Figure:
     return figure
 
 
-def _losses(curves: dict[str, list[float]]) -> Figure:
+def _losses(curves: dict[str, Curve]) -> Figure:
     figure, (row,) = style.panels(1, len(curves))
     for axes, (name, values) in zip(row, curves.items()):
-        losses = np.array(values)
-        axes.plot(losses, color=style.BLUE)
+        steps, losses = np.transpose(values)
+        axes.plot(steps, losses, color=style.BLUE)
         axes.set(xlabel="step", ylabel=name)
         style.log_y_if_wide(axes, losses)
     return figure

@@ -86,7 +86,7 @@ def run_rounds(
     last = rounds[-1]
     posterior, own = last.posterior, last.posterior.family.report
     is_binding = last.excess > 1 or plan.tolerance == plan.tightest  # otherwise a missed tolerance is of no account
-    posterior.report = Report(dict(own.metrics), own.curves, list(own.warnings) if is_binding else [])
+    posterior.report = Report(dict(own.metrics), own.curves, list(own.warnings) if is_binding else [], own.steps)
     posterior.report.warnings += last.warnings
     if last.inference:
         last.inference.conclude()

@@ -13,10 +13,12 @@ import torch
 import ucde
 from ucde.errors import InputError
 from ucde.locks import held
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage, train_first_stage
 from ucde.neural.focus import Focus
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.training import FirstStage, train_first_stage
 from ucde.problems.problem import Problem
+from ucde.report import Log
+from ucde.settings.targets import Target
 from ucde.settings.train import FirstStageSettings
 from ucde.storage import read_state, write_state
 
@@ -31,10 +33,15 @@ def _code_version() -> str:
 
 
 def shared_first_stage(
-    problem: Problem, settings: FirstStageSettings, device: torch.device, folder: Path | None, focus: Focus | None
+    problem: Problem,
+    settings: FirstStageSettings,
+    device: torch.device,
+    log: Log,
+    folder: Path | None,
+    focus: Focus | None,
 ) -> Training[FirstStage]:
     training = train_first_stage(problem, settings, device, focus)
-    if folder is None:
+    if folder is None or isinstance(settings.network, Target):  # a user's code may change under the same name
         return (yield from training)
     region = focus and [focus.centre.tolist(), focus.factor.tolist()]
     key = json.dumps([problem.source, settings.model_dump(), device.type, region, _code_version()])
@@ -43,13 +50,9 @@ def shared_first_stage(
     with held(path.with_suffix(".lease")):  # a second run waits for the first's result
         with suppress(InputError):  # missing or damaged: train it
             state = read_state(path)
-            yield from state["steps"]
+            for step, loss in state["losses"]:
+                log.add({"loss": loss}, step + 1 - log.taken)
             return FirstStage.from_state(problem, state, device)
-        steps = []
-        try:
-            while True:
-                steps.append(next(training))
-                yield steps[-1]
-        except StopIteration as finished:
-            write_state({**finished.value.state(), "steps": steps}, path)
-            return finished.value
+        first = yield from training
+        write_state({**first.state(), "losses": log.report.curves_by_step().get("stage1/loss", [])}, path)
+        return first

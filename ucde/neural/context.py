@@ -1,30 +1,29 @@
 """What the ways of training a first stage share."""
 
-from collections.abc import Callable, Generator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
 
-from ucde.neural.effort import Effort
 from ucde.neural.error.estimate import Estimate, estimate_error
-from ucde.neural.network import Network
-from ucde.neural.objective import Collocation, objective_for
-from ucde.neural.optimizers import Damping, descend
+from ucde.neural.models.tanh import TanhNetwork
+from ucde.neural.optimizers.budget import Budget
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.optimizers.gauss_newton import Damping, GaussNewtonDescent
+from ucde.neural.optimizers.gradient import GradientDescent
+from ucde.neural.optimizers.least_squares import LeastSquares, Stop
+from ucde.neural.optimizers.objective import Collocation, objective_for
+from ucde.neural.optimizers.output_layer import OutputLayer
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.settings.train import FirstStageSettings
-
-Result = TypeVar("Result")
-Training = Generator[dict[str, float], None, Result]  # yields the values of each step, such as its loss
 
 
 @dataclass(frozen=True)
 class Context:
     settings: FirstStageSettings
     tolerance: float
-    effort: Effort
+    budget: Budget
     rng: np.random.Generator
     device: torch.device
 
@@ -33,31 +32,37 @@ class Context:
         extra = len(window.ramps) + window.state_inputs
         centres = np.hstack([centres, np.zeros((len(centres), extra))])
         slopes = np.hstack([slopes, self.rng.standard_normal((len(slopes), extra)) / np.sqrt(1 + window.state_inputs)])
-        network = Network((centres.shape[1], *widths, len(window.scales)))
+        network = TanhNetwork((centres.shape[1], *widths, len(window.scales)))
         weights = network.initial_weights(centres, slopes, self.rng).to(self.device)
-        if window.network.sizes:
+        if window.network.size:
             weights = network.embed(weights, window.network, window.weights)
         return replace(window, network=network, weights=weights)
 
+    def descent(self, window: Window, damping: Damping | None = None) -> LeastSquares:
+        """Of all the window's weights, by the optimiser that the user chose."""
+        optimizer = self.settings.optimizer
+        if optimizer.name == "gauss_newton":
+            return GaussNewtonDescent(window.weights, self.budget, damping or Damping(), optimizer.epochs)
+        return GradientDescent(window.weights, optimizer, self.budget, logarithmic=self.settings.scaling)
+
     def fit(
-        self,
-        window: Window,
-        collocation: Collocation,
-        sizes: np.ndarray,
-        damping: Damping,
-        stop: Callable[[list[float]], bool],
+        self, window: Window, collocation: Collocation, sizes: np.ndarray, damping: Damping, stop: Stop
     ) -> Training[tuple[Window, list[float]]]:
-        """Descend until `stop` accepts the residuals so far, each a root mean square."""
+        """One round of Gauss-Newton, until `stop` accepts the residuals so far."""
         objective = objective_for(window, collocation, sizes)
-        self.effort.spend_on(objective.cost, 12)
-        weights, history = window.weights, [objective.initial]
-        if not stop(history):
-            for weights, loss in descend(objective, window.weights, self.settings.optimizer, self.effort, damping):  # noqa: B007
-                history.append(loss**0.5)
-                yield {"loss": loss}
-                if stop(history):
-                    break
-        return replace(window, weights=weights), history
+        self.budget.spend_on(objective.cost, 12)
+        if stop([objective.initial]):
+            return window, [objective.initial]
+        if not damping.output_only:
+            descent = GaussNewtonDescent(window.weights, self.budget, damping)
+            weights, history = yield from descent.round(objective, window.weights, objective.initial, stop)
+            return replace(window, weights=weights), history
+        layer = OutputLayer(objective, window.weights, damping.floor)
+        self.budget.spend_on(objective.cost, 3)
+        self.budget.spend(flops=layer.setup_flops)
+        descent = GaussNewtonDescent(layer.start, self.budget, damping)
+        change, history = yield from descent.round(layer, layer.start, objective.initial, stop)
+        return replace(window, weights=layer.weights_at(change)), history
 
     def estimate(self, solution: Solution) -> Estimate:
         """For a bundle, the worst over its centre and a step to each side along each direction."""
@@ -67,7 +72,7 @@ class Context:
         values = focus.values(problem, corners) if count else corners
         estimates = [estimate_error(solution, uncertain=row) for row in values]
         for estimate in estimates:
-            self.effort.spend(
+            self.budget.spend(
                 2e-3 * len(solution.windows)
                 + (4e-6 if problem.is_ode else 1e-5 if len(problem.variables) == 2 else 5e-5) * estimate.error.size
             )

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from ucde.errors import InputError
+from ucde.neural.domain.sampling import placed
 from ucde.neural.relations import Relations, compiled
-from ucde.neural.sampling import placed
 from ucde.neural.window import Window
 from ucde.problems.symbols import Term
 
@@ -30,6 +30,8 @@ def natural_scales(window: Window, points: np.ndarray) -> np.ndarray:
     An unknown that nothing drives yet is driven by the others once they move. One that nothing ever drives gets 0.
     """
     problem = window.problem
+    if not window.plan.scaling:
+        return np.ones(len(problem.unknowns))
     groups = [compiled(problem, problem.equations), *(compiled(problem, (c,)) for c in window.soft_conditions)]
     lifts = [lifted_terms(window, relations, points) for relations in groups]
     scales = np.zeros(len(problem.unknowns))
@@ -74,7 +76,9 @@ def _moves(
 
 
 def rescaled(window: Window, scales: np.ndarray) -> Window:
-    """The same function, with the factor moved between the scales and the last layer."""
+    """The same function, with the factor moved between the scales and the last layer, if that is linear."""
+    if not (window.network.has_linear_output and window.plan.scaling):
+        return window
     weights = window.weights.clone()
     ratio = weights.new_tensor(np.divide(window.scales, scales, out=np.zeros_like(scales), where=scales > 0))
     for part in window.network.layers(weights)[-1]:

@@ -1,20 +1,27 @@
 """The first stage's result: windows that tile the domain."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ucde.neural.enforcement import plan_enforcement
+from ucde.neural.domain.sampling import box_points
 from ucde.neural.focus import Focus
-from ucde.neural.network import Network
-from ucde.neural.window import Window
+from ucde.neural.models.building import saved_network
+from ucde.neural.models.jets import jet_of
+from ucde.neural.models.tanh import TanhNetwork
+from ucde.neural.scaling import rms
+from ucde.neural.transforms.enforcement import plan_enforcement
+from ucde.neural.window import Window, whole_domain
 from ucde.posterior import State
 from ucde.problems.crossings import Crossings, has_crossings
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
+
+FRAME_POINTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +64,26 @@ class Solution:
         """As (points, unknowns)."""
         return self.evaluate(points, self.windows[0].value_terms).T
 
+    @cached_property
+    def _frame(self) -> Window:
+        """The whole domain, with outputs scaled by how far this solution is from the starting curve."""
+        first = self.windows[0]
+        network = TanhNetwork((len(self.problem.inputs), len(first.scales)))
+        whole = replace(whole_domain(first.plan, first.focus), network=network, weights=first.weights)
+        points = box_points(whole, FRAME_POINTS, np.random.default_rng(0))
+        departure = rms(self.values(points).T - whole.lift(points, whole.value_terms))
+        return replace(whole, scales=departure) if first.plan.scaling else whole
+
+    def enforced(self, points: np.ndarray) -> Callable[[Callable[[Tensor], Tensor]], Tensor]:
+        """Turns any network on the whole domain into values (points, unknowns) that meet the conditions."""
+        stencil = self._frame.stencil(points, self._frame.value_terms)
+
+        def values(network: Callable[[Tensor], Tensor]) -> Tensor:
+            part = stencil.linear_part(lambda reading: jet_of(network, reading.inputs, reading.streams))
+            return (stencil.offset + part).T
+
+        return values
+
     def crossings(self, edges: np.ndarray, uncertain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where an ODE's solution meets steps and pulses that depend on the unknowns."""
 
@@ -73,7 +100,8 @@ class Solution:
         first, index_of = self.windows[0], {window: index for index, window in enumerate(self.windows)}
         return {
             "transform": first.plan.transform,
-            "sizes": first.network.sizes,
+            "scaling": first.plan.scaling,
+            **first.network.state(first.weights),
             "focus": [first.focus.centre, first.focus.factor],
             "previous": [index_of[window.previous] if window.previous else None for window in self.windows],
             "weights": torch.stack([window.weights for window in self.windows]).cpu().numpy(),
@@ -82,8 +110,8 @@ class Solution:
 
     @classmethod
     def from_state(cls, problem: Problem, state: State, device: torch.device | str = "cpu") -> "Solution":
-        plan, focus = plan_enforcement(problem, state["transform"]), Focus(*state["focus"])
-        network, windows = Network(tuple(state["sizes"])), list[Window]()
+        plan, focus = plan_enforcement(problem, state["transform"], state.get("scaling", True)), Focus(*state["focus"])
+        network, windows = saved_network(state, torch.tensor(state["weights"][0], device=device)), list[Window]()
         for origin, length, scales, index, weights in zip(
             *(state[key] for key in ("origin", "length", "scales", "previous", "weights"))
         ):

@@ -11,13 +11,14 @@ import sympy
 import torch
 from torch import Tensor
 
+from ucde.neural.domain.sampling import distinct_rows, placed, unit_points
 from ucde.neural.focus import Focus
-from ucde.neural.jets import Streams, streams_for
-from ucde.neural.network import Network
+from ucde.neural.models.jets import Streams, streams_for
+from ucde.neural.models.network import Network
+from ucde.neural.models.tanh import TanhNetwork
 from ucde.neural.relations import at_points
-from ucde.neural.sampling import distinct_rows, placed, unit_points
-from ucde.neural.stencil import Stencil, Tap
-from ucde.neural.transform import AxisTransform, Functional, axis_transform
+from ucde.neural.transforms.axis import RATE, AxisTransform, Functional, axis_transform
+from ucde.neural.transforms.stencil import Reading, Stencil
 from ucde.problems.breaks import jumps
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term, variable_symbol
@@ -46,6 +47,7 @@ class Enforcement:
     transform: str
     linear: tuple[LinearCondition, ...]  # these shape the starting curve, and hold exactly unless `penalty` is chosen
     soft: tuple[Relation, ...]  # these join the loss
+    scaling: bool = True  # without it, outputs, residuals and the exponential are in the user's own units
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class Window:
     focus: Focus
     scales: np.ndarray  # of the network's outputs, in the user's units
     previous: "Window | None" = None  # whose final state this window starts from
-    network: Network = Network(())
+    network: Network = TanhNetwork((0,))
     weights: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
 
     @property
@@ -97,7 +99,8 @@ class Window:
         one_sided = all(s == 0 for functional in functionals for (_, _, s), _ in functional)
         # The lift is always a polynomial: from one end that is the Taylor series, which leaves the network least to do.
         exponential = enforced_only and one_sided and self.plan.transform != "polynomial"
-        return axis_transform(functionals, len(self.scales), exponential)
+        rate = RATE if self.plan.scaling else float(abs(self.length[axis]))
+        return axis_transform(functionals, len(self.scales), rate if exponential else 0.0)
 
     def _conditions(self, axis: int) -> list[LinearCondition]:
         return [condition for condition in self.plan.linear if condition.axis == axis]
@@ -196,7 +199,7 @@ class Window:
         return places[:MAX_RAMPS]
 
     def inputs(self, points: np.ndarray, streams: Streams) -> np.ndarray:
-        """The jet of the network's inputs."""
+        """The jet of the network's inputs. Only patches take ramps and a state."""
         axes = len(self.origin)
         s = (points[:, :axes] - self.origin) / self.length
         jet = np.zeros((len(streams.orders), len(points), points.shape[1] + len(self.ramps) + self.state_inputs))
@@ -215,20 +218,20 @@ class Window:
                     past = s[:, place.axis] - self.local(place)
                     binomial = factorial(power) / (factorial(order) * factorial(power - order))
                     jet[stream, :, column] = (past > 0) * binomial * past ** (power - order)
-        return jet
+        return jet[..., : self.network.inputs or None]
 
     def stencil(self, points: np.ndarray, terms: Sequence[Term]) -> Stencil:
         """Terms that are taken at a place are evaluated at the points' projections onto it."""
         offset = np.empty((len(terms), len(points)))
-        taps = []
+        readings = []
         for place in dict.fromkeys(term.at for term in terms):
             rows = [row for row, term in enumerate(terms) if term.at == place]
             there, free = placed(points, place), [terms[row].moved(None) for row in rows]
             offset[rows] = self.lift(there, free)
-            taps += self._taps(there, dict(zip(rows, free)))
-        return Stencil(torch.as_tensor(offset, device=self.weights.device), tuple(taps))
+            readings += self._readings(there, dict(zip(rows, free)))
+        return Stencil(torch.as_tensor(offset, device=self.weights.device), tuple(readings))
 
-    def _taps(self, points: np.ndarray, terms: dict[int, Term]) -> list[Tap]:
+    def _readings(self, points: np.ndarray, terms: dict[int, Term]) -> list[Reading]:
         # An entry is (row, unknown, positions so far, orders so far, weights). Each axis expands it into its readings.
         entries: list[tuple[int, int, tuple, tuple, np.ndarray]] = [
             (row, term.unknown, (), (), 1 / np.prod(self.length**term.orders)) for row, term in terms.items()
@@ -236,11 +239,11 @@ class Window:
         for axis in range(len(self.origin)):
             wanted = sorted({(unknown, terms[row].orders[axis]) for row, unknown, *_ in entries})
             s = (points[:, axis] - self.origin[axis]) / self.length[axis]
-            readings = self._transform(axis, enforced_only=True).readings(s, wanted) if wanted else {}
+            expansions = self._transform(axis, enforced_only=True).readings(s, wanted) if wanted else {}
             entries = [
                 (row, source, (*positions, position), (*orders, order), weights * factors)
                 for row, unknown, positions, orders, weights in entries
-                for position, source, order, factors in readings[unknown, terms[row].orders[axis]]
+                for position, source, order, factors in expansions[unknown, terms[row].orders[axis]]
             ]
         by_positions = defaultdict(list)
         nothing = (next(iter(terms)), 0, (None,) * len(self.origin), (0,) * len(self.origin), np.zeros(len(points)))
@@ -248,7 +251,7 @@ class Window:
             by_positions[positions].append(
                 (row, unknown, orders, weights * self.scales[unknown] * prod(map(factorial, orders)))
             )
-        taps = []
+        readings = []
         for positions, group in by_positions.items():
             rows, unknowns, all_orders, all_weights = zip(*group)
             streams, there = streams_for(all_orders), points.copy()
@@ -263,8 +266,8 @@ class Window:
                 all_weights,
             )
             inputs, *rest = (torch.as_tensor(np.asarray(array), device=self.weights.device) for array in arrays)
-            taps.append(Tap(inputs, streams, *rest))
-        return taps
+            readings.append(Reading(inputs, streams, *rest))
+        return readings
 
     def evaluate(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
         """As (terms, points)."""

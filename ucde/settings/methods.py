@@ -18,6 +18,7 @@ Share = Annotated[float, Field(ge=1e-12, le=1e3)]
 Noise = Annotated[Share | Literal["residual"], WrapValidator(_one_message)]
 Points = Annotated[int | None, Field(ge=2, le=100_000)]  # per window; None lets the network's size decide
 PriorMean = Literal["first_stage", "zero"]
+Start = Literal["first_stage", "fresh"]  # the weights from which training begins
 Steps = Annotated[int, Field(ge=1, le=10_000_000)]
 Draws = Annotated[int, Field(ge=4, le=10_000)]
 
@@ -44,6 +45,7 @@ class Nlm(Bayesian):
 
 
 class Variational(Bayesian):
+    start: Start = "first_stage"
     steps: Steps = 400
     learning_rate: Share = 0.02  # in posterior deviations
     draws: Draws = 256
@@ -59,7 +61,8 @@ class Flipout(Variational):
 
 class Der(Observed):
     name: Literal["der"] = "der"
-    noise: Share = 0.01
+    noise: float = Field(0.01, ge=0, le=1e3)  # 0 leaves the data exact
+    start: Start = "first_stage"
     evidence_weight: float = Field(0.01, ge=0, le=1e3)
     steps: Steps = 300
     learning_rate: Share = 0.1

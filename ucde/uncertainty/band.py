@@ -8,7 +8,7 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.neural.error.estimate import Estimate, estimate_error
 from ucde.neural.error.pde import reachable
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.training import FirstStage
 from ucde.posterior import State
 from ucde.problems.problem import Box
 

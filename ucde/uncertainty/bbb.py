@@ -1,13 +1,17 @@
 """Bayes by Backprop: all points of a step share one draw of the weights."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior
+from ucde.settings.methods import Bbb
 from ucde.settings.train import TrainSettings
-from ucde.uncertainty.variational import Estimator, fit_mean_field
+from ucde.uncertainty.method import Method
+from ucde.uncertainty.variational import Estimator, VariationalPosterior, fit_mean_field
 
 
 class SharedDraw(Estimator):
@@ -17,5 +21,11 @@ class SharedDraw(Estimator):
         return residuals, self.misfit.backward(residuals)[:1].expand(2, -1, -1)
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    return fit_mean_field(first, settings, SharedDraw)
+class BbbMethod(Method):
+    posterior = VariationalPosterior
+
+    def __init__(self, **options: Any) -> None:
+        self.options = Bbb.of(options)
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+        return fit_mean_field(first, self.options, settings.seed, SharedDraw)

@@ -1,19 +1,20 @@
 """The spread of first stages trained from different random starts."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from ucde.errors import SolveError
 from ucde.marginals import Array, Normal
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage, train_first_stage
+from ucde.neural.optimizers.descent import Training
 from ucde.neural.solution import Solution
+from ucde.neural.training import FirstStage, train_first_stage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
 from ucde.settings.methods import Ensemble
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.joins import norm
+from ucde.uncertainty.method import Method
 from ucde.uncertainty.regression import second_stream
 
 
@@ -51,23 +52,31 @@ class EnsemblePosterior(Posterior):
         return cls([Solution.from_state(problem, member) for member in state["members"]])
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    """Each member adapts its own windows, points and width, so they have no common shape to train as a batch."""
-    method, members, failures = settings.method, [first.solution], list[SolveError]()
-    assert isinstance(method, Ensemble)
-    window = first.solution.windows[0]
-    for seed in second_stream(settings.seed).integers(2**63, size=method.members - 1).tolist():
-        own = settings.first_stage().model_copy(update={"seed": seed})
-        try:
-            member = yield from train_first_stage(window.problem, own, window.weights.device, window.focus)
-        except SolveError as failure:
-            failures.append(failure)
-        else:
-            members.append(member.solution)
-    if len(members) == 1:
-        raise SolveError(f"only one member of the ensemble could be trained: {failures[0]}")
-    posterior = EnsemblePosterior(members)
-    posterior.report.metrics["ensemble/members"] = len(members)
-    if failures:
-        posterior.report.warnings.append(f"{len(failures)} of the ensemble's members were left out: {failures[0]}")
-    return posterior
+class EnsembleMethod(Method):
+    posterior = EnsemblePosterior
+
+    def __init__(self, **options: Any) -> None:
+        self.options = Ensemble.of(options)
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+        """Each member adapts its own windows, points and width, so they have no common shape to train as a batch."""
+        method, members, failures = self.options, [first.solution], list[str]()
+        window = first.solution.windows[0]
+        for seed in second_stream(settings.seed).integers(2**63, size=method.members - 1).tolist():
+            own = settings.first_stage().model_copy(update={"seed": seed})
+            try:
+                member = yield from train_first_stage(window.problem, own, window.weights.device, window.focus)
+            except SolveError as failure:
+                failures.append(str(failure))
+                continue
+            if member.failure and not first.failure:
+                failures.append(member.failure)
+            else:
+                members.append(member.solution)
+        if len(members) == 1:
+            raise SolveError(f"only one member of the ensemble could be trained: {failures[0]}")
+        posterior = EnsemblePosterior(members)
+        posterior.report.metrics["ensemble/members"] = len(members)
+        if failures:
+            posterior.report.warnings.append(f"{len(failures)} of the ensemble's members were left out: {failures[0]}")
+        return posterior

@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from ucde.marginals import Array, Normal
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
 from ucde.settings.methods import Observed

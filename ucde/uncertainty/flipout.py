@@ -1,13 +1,19 @@
 """Flipout: each point sees the step's perturbation with signs of its own, which lowers the gradient's variance."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
+from ucde.errors import InputError
+from ucde.neural.models.network import Network
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior
+from ucde.settings.methods import Flipout
 from ucde.settings.train import TrainSettings
-from ucde.uncertainty.variational import Estimator, fit_mean_field
+from ucde.uncertainty.method import Method
+from ucde.uncertainty.variational import Estimator, VariationalPosterior, fit_mean_field
 
 
 class FlippedDraws(Estimator):
@@ -22,5 +28,15 @@ class FlippedDraws(Estimator):
         return residuals, self.misfit.backward(residuals)
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    return fit_mean_field(first, settings, FlippedDraws)
+class FlipoutMethod(Method):
+    posterior = VariationalPosterior
+
+    def __init__(self, **options: Any) -> None:
+        self.options = Flipout.of(options)
+
+    def check(self, network: Network) -> None:
+        if not any(block.is_linear for block in network.blocks):
+            raise InputError("method: flipout needs a network with torch.nn.Linear layers; use method=bbb")
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+        return fit_mean_field(first, self.options, settings.seed, FlippedDraws)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +13,17 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ucde.errors import InputError
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
-from ucde.neural.sampling import unit_points
+from ucde.neural.domain.sampling import unit_points
+from ucde.neural.models.network import Network
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.randomness import seeded
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior
 from ucde.settings.methods import Hmc
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.gaussian import linear_posterior
 from ucde.uncertainty.last_layer import LastLayer
+from ucde.uncertainty.method import Method
 from ucde.uncertainty.regression import Regression, regressions, second_stream
 from ucde.uncertainty.sampled import ChainPosterior
 from ucde.uncertainty.second_stage import in_order
@@ -79,19 +83,20 @@ class Potential:
 
 def _whitening(regression: Regression, row: int, prior_std: Tensor, hidden: int) -> Tensor:
     """The factor is upper triangular, so with the hidden weights last its corner is that of their marginal."""
-    taps = tuple(replace(tap, inputs=tap.inputs[row], weights=tap.weights[row]) for tap in regression.stencil.taps)
-    jacobian = replace(regression.stencil, taps=taps).jacobian(regression.network, regression.start[row]).flatten(0, 1)
+    readings = tuple(
+        replace(reading, inputs=reading.inputs[row], weights=reading.weights[row])
+        for reading in regression.stencil.readings
+    )
+    jacobian = (
+        replace(regression.stencil, readings=readings).jacobian(regression.network, regression.start[row]).flatten(0, 1)
+    )
     factor = linear_posterior(jacobian.roll(-hidden, 1), jacobian[:, :0], prior_std.roll(-hidden))[1]
     return factor[-hidden:, -hidden:]
 
 
 @contextmanager
 def _own_randomness(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
-    """Pyro draws from torch's global generators, which are left as they were found."""
-    gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), torch.enable_grad():
-        for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)):
-            generator.manual_seed(int(rng.integers(2**63)))
+    with seeded(int(rng.integers(2**63)), device), torch.enable_grad():
         yield
 
 
@@ -133,18 +138,26 @@ def _diagnose(posterior: ChainPosterior, chains: int, rng: np.random.Generator) 
         )
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    method, rng, states = settings.method, second_stream(settings.seed), dict[int, Tensor]()
-    assert isinstance(method, Hmc)
-    windows, size = len(first.solution.windows), first.solution.windows[0].network.size
-    if windows * size * (size + method.chains * method.draws) > MAX_VALUES:
-        raise InputError(
-            f"method: hmc would hold more than {MAX_VALUES:.0e} numbers for {windows} networks of {size} weights; "
-            "lower method.draws or method.chains, or use method=laplace"
-        )
-    for regression in regressions(first, method, rng):
-        chains = yield from sample(regression, LastLayer.of(first.solution.windows[0]), method, rng)
-        states.update(zip(regression.windows, chains.flatten(1, 2)))
-    posterior = ChainPosterior(first.solution, in_order(states))
-    _diagnose(posterior, method.chains, rng)
-    return posterior
+class HmcMethod(Method):
+    posterior = ChainPosterior
+
+    def __init__(self, **options: Any) -> None:
+        self.options = Hmc.of(options)
+
+    def check(self, network: Network) -> None:
+        network.require_linear_output("method: hmc")
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+        method, rng, states = self.options, second_stream(settings.seed), dict[int, Tensor]()
+        windows, size = len(first.solution.windows), first.solution.windows[0].network.size
+        if windows * size * (size + method.chains * method.draws) > MAX_VALUES:
+            raise InputError(
+                f"method: hmc would hold more than {MAX_VALUES:.0e} numbers for {windows} networks of {size} weights; "
+                "lower method.draws or method.chains, or use method=laplace"
+            )
+        for regression in regressions(first, method, rng):
+            chains = yield from sample(regression, LastLayer.of(first.solution.windows[0]), method, rng)
+            states.update(zip(regression.windows, chains.flatten(1, 2)))
+        posterior = ChainPosterior(first.solution, in_order(states))
+        _diagnose(posterior, method.chains, rng)
+        return posterior

@@ -12,18 +12,21 @@ row holds the Gauss-Newton step that remains: the band is the posterior's root-m
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import factorial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ucde.errors import InputError
 from ucde.marginals import Array, Normal
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
-from ucde.neural.objective import Objective, Rows
+from ucde.neural.domain.sampling import box_points
+from ucde.neural.models.network import Network
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.optimizers.objective import Objective, Rows
 from ucde.neural.relations import compiled
-from ucde.neural.sampling import box_points
 from ucde.neural.scaling import measured
+from ucde.neural.training import FirstStage
 from ucde.neural.window import Window
 from ucde.posterior import Posterior
 from ucde.problems.symbols import Term
@@ -31,9 +34,11 @@ from ucde.settings.methods import Laplace
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.gaussian import linear_posterior
 from ucde.uncertainty.joins import distinct_parameters, norm, pieces
+from ucde.uncertainty.method import Method
 from ucde.uncertainty.regression import default_points, second_stream, weight_sizes
 from ucde.uncertainty.second_stage import SecondStage
 
+MAX_WEIGHTS = 12_000  # the factorisation then takes 5 GB
 ROUNDING = 1e-15  # of a scaled residual
 JACOBIAN_ENTRIES = 2**22  # at a time
 
@@ -141,27 +146,41 @@ def _unit_directions(rank: int, like: Tensor, rng: np.random.Generator) -> Tenso
     return q if rank >= size else q.T * (size / rank) ** 0.5
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    method, rng, windows = settings.method, second_stream(settings.seed), first.solution.windows
-    assert isinstance(method, Laplace)
-    network, directions = windows[0].network, list[Tensor]()
-    layout = int(rng.integers(2**63))  # every window has its points at the same values of a bundle's parameters
-    states = None
-    for window in windows:
-        points = box_points(window, method.points or default_points(network), np.random.default_rng(layout))
-        groups = _whitened_rows(window, points, 1e-6 * first.estimate.sizes)
-        residuals, jacobian = Objective(network, groups).linearise(window.weights)
-        targets = -residuals[:, None]
-        if window.previous:
-            parameters, which = distinct_parameters(points)
-            states = states or _States(windows, directions, parameters)
-            targets = torch.cat([targets, -_residual_change(window, points, groups[0], states[window][:, which])], 1)
-        mean, factor = linear_posterior(jacobian, targets, method.prior_std * weight_sizes(network, window.weights))
-        own = _unit_directions(method.rank, window.weights, rng) @ factor.T
-        own = torch.cat([mean[:, :1].T, own])
-        directions.append(own + mean[:, 1:].T if window.previous else own)
-        yield {"log_determinant": float(2 * factor.diagonal().abs().log().sum())}
-    return LaplacePosterior(first.solution, directions)
+class LaplaceMethod(Method):
+    posterior = LaplacePosterior
+
+    def __init__(self, **options: Any) -> None:
+        self.options = Laplace.of(options)
+
+    def check(self, network: Network) -> None:
+        if network.size > MAX_WEIGHTS:
+            raise InputError(
+                f"method: laplace factorises a dense matrix, and takes at most {MAX_WEIGHTS:,} weights, "
+                f"not {network.size:,}; use a smaller network, or method=nlm"
+            )
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+        method, rng, windows = self.options, second_stream(settings.seed), first.solution.windows
+        network, directions = windows[0].network, list[Tensor]()
+        layout = int(rng.integers(2**63))  # every window has its points at the same values of a bundle's parameters
+        states = None
+        for window in windows:
+            points = box_points(window, method.points or default_points(network), np.random.default_rng(layout))
+            groups = _whitened_rows(window, points, 1e-6 * first.estimate.sizes)
+            residuals, jacobian = Objective(network, groups).linearise(window.weights)
+            targets = -residuals[:, None]
+            if window.previous:
+                parameters, which = distinct_parameters(points)
+                states = states or _States(windows, directions, parameters)
+                targets = torch.cat(
+                    [targets, -_residual_change(window, points, groups[0], states[window][:, which])], 1
+                )
+            mean, factor = linear_posterior(jacobian, targets, method.prior_std * weight_sizes(network, window.weights))
+            own = _unit_directions(method.rank, window.weights, rng) @ factor.T
+            own = torch.cat([mean[:, :1].T, own])
+            directions.append(own + mean[:, 1:].T if window.previous else own)
+            yield {"log_determinant": float(2 * factor.diagonal().abs().log().sum())}
+        return LaplacePosterior(first.solution, directions)
 
 
 def _residual_change(window: Window, points: Array, equations: Rows, state: Tensor) -> Tensor:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
-from torch.nn.functional import pad
 
-from ucde.neural.network import Network
-from ucde.neural.stencil import Stencil
+from ucde.neural.models.network import Network
+from ucde.neural.transforms.stencil import Stencil
 from ucde.neural.window import Window
 
 
@@ -26,23 +25,24 @@ class LastLayer:
 
     def blocks(self, weights: Tensor) -> Tensor:
         """From all the network's weights, (..., blocks, block size)."""
-        by_output = weights[..., -self.network.counts[-1] :].unflatten(-1, (-1, self.network.sizes[-1])).mT
+        by_output = weights[..., -self.network.counts[-1] :].unflatten(-1, (-1, self.network.outputs)).mT
         return by_output.flatten(-2).unsqueeze(-2) if self.coupled else by_output
 
     def flat(self, blocks: Tensor) -> Tensor:
         """Back in the network's order."""
-        return blocks.flatten(-2).unflatten(-1, (self.network.sizes[-1], -1)).mT.flatten(-2)
+        return blocks.flatten(-2).unflatten(-1, (self.network.outputs, -1)).mT.flatten(-2)
 
     def design(self, stencil: Stencil, weights: Tensor) -> Tensor:
         """Each value's gradient by the weights of its block, as (..., unknowns, points, block size)."""
         layers, (unknowns, points) = self.network.layers(weights), stencil.offset.shape
         read = unknowns if self.coupled else 1
-        design = weights.new_zeros(*weights.shape[:-1], unknowns * read, points, self.network.sizes[-2] + 1)
-        for tap in stencil.taps:
-            features = pad(self.network.features(layers, tap.inputs, tap.streams), (0, 1))
-            features[..., 0, :, -1] = 1  # the bias reaches the value's stream only
-            places = tap.target * read + tap.output if self.coupled else tap.target
-            design.index_add_(-3, places, features[..., tap.stream, :, :] * tap.weights[..., None])
+        design = weights.new_zeros(
+            *weights.shape[:-1], unknowns * read, points, self.network.counts[-1] // self.network.outputs
+        )
+        for reading in stencil.readings:
+            features = self.network.design(layers, reading.inputs, reading.streams)
+            places = reading.target * read + reading.output if self.coupled else reading.target
+            design.index_add_(-3, places, features[..., reading.stream, :, :] * reading.weights[..., None])
         return design.unflatten(-3, (unknowns, read)).transpose(-3, -2).flatten(-2)
 
     def rows(self, design: Tensor) -> Tensor:

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ucde.marginals import Array, Normal
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.models.network import Network
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior
 from ucde.settings.methods import Nlm
 from ucde.settings.train import TrainSettings
@@ -17,6 +18,7 @@ from ucde.uncertainty.error_aware import with_noise
 from ucde.uncertainty.gaussian import linear_posterior
 from ucde.uncertainty.joins import joined_draws, joined_moments
 from ucde.uncertainty.last_layer import LastLayer
+from ucde.uncertainty.method import Method
 from ucde.uncertainty.regression import Regression, network_part, regressions, second_stream
 from ucde.uncertainty.second_stage import SecondStage, in_order
 
@@ -55,10 +57,17 @@ def regress(regression: Regression, layer: LastLayer, settings: Nlm) -> Tensor:
     return torch.cat([to_prior + mean, factor], dim=-1)
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    method, layer, moments = settings.method, LastLayer.of(first.solution.windows[0]), dict[int, Tensor]()
-    assert isinstance(method, Nlm)
-    for regression in regressions(first, method, second_stream(settings.seed)):
-        moments.update(zip(regression.windows, regress(regression, layer, method)))
-    yield from ()  # closed form
-    return with_noise(LinearPosterior(first.solution, in_order(moments)), first, method)
+class NlmMethod(Method):
+    posterior = LinearPosterior
+
+    def __init__(self, **options: Any) -> None:
+        self.options = Nlm.of(options)
+
+    def check(self, network: Network) -> None:
+        network.require_linear_output("method: nlm")
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Posterior:
+        method, layer, moments = self.options, LastLayer.of(first.solution.windows[0]), dict[int, Tensor]()
+        for regression in regressions(first, method, second_stream(settings.seed)):
+            moments.update(zip(regression.windows, regress(regression, layer, method)))
+        return with_noise(LinearPosterior(first.solution, in_order(moments)), first, method)

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.neural.first_stage import FirstStage
-from ucde.neural.network import Network
-from ucde.neural.sampling import box_points
-from ucde.neural.stencil import Stencil, Tap
+from ucde.neural.domain.sampling import box_points
+from ucde.neural.models.network import Network
+from ucde.neural.training import FirstStage
+from ucde.neural.transforms.stencil import Reading, Stencil
 from ucde.neural.window import Window
 from ucde.settings.methods import Bayesian, Observed
 
-MIN_POINTS = 96
+MIN_POINTS, MAX_POINTS = 96, 16_384
 MIN_NOISE = 1e-13  # of an unknown's size: below it the misfit would be rounding
 VALUES_PER_BATCH = 2**21  # in one layer
 
@@ -27,25 +27,23 @@ def second_stream(seed: int) -> np.random.Generator:
 
 
 def default_points(network: Network) -> int:
-    """At least one value for each weight."""
-    return max(MIN_POINTS, network.size // network.sizes[-1])
+    """One value for each weight."""
+    return min(max(MIN_POINTS, network.size // network.outputs), MAX_POINTS)
 
 
 def network_part(stencil: Stencil, network: Network, weights: Tensor) -> Tensor:
     """What networks with these weights (..., size) add to the stencil's terms, as (..., terms, points)."""
     layers = network.layers(weights)
+    return stencil.linear_part(lambda reading: network.forward_many(layers, reading.inputs, reading.streams))
 
-    def jet_at(tap: Tap) -> Tensor:
-        if len(tap.streams.orders) > 1:
-            return network.forward(layers, tap.inputs, tap.streams)
-        # Drawing spends its time here. Points run along the last axis, and tanh z = 2 sigmoid(2z) - 1 is much faster.
-        values = tap.inputs[..., 0, :, :].mT
-        for matrix, bias in layers[:-1]:
-            values = ((2 * matrix.mT) @ values).add_(2 * bias.mT).sigmoid_().mul_(2).sub_(1)
-        matrix, bias = layers[-1]
-        return (matrix.mT @ values).add_(bias.mT).mT.unsqueeze(-3)
 
-    return stencil.linear_part(jet_at)
+def fresh_weights(network: Network, like: Tensor, rng: np.random.Generator) -> Tensor:
+    """Linear layers as torch starts them. Other parameters keep their values."""
+    weights = like.clone()
+    for block, layer in zip(network.blocks, network.layers(weights)):
+        for part in layer if block.is_linear else ():
+            part.copy_(like.new_tensor(rng.uniform(-1, 1, part.shape) / np.sqrt(block.inputs)))
+    return weights
 
 
 def weight_sizes(network: Network, weights: Tensor) -> Tensor:
@@ -78,11 +76,14 @@ class Regression:
         return mean, settings.prior_std * self.sizes
 
     def take(self, rows: list[int]) -> Self:
-        taps = tuple(replace(tap, inputs=tap.inputs[rows], weights=tap.weights[rows]) for tap in self.stencil.taps)
+        readings = tuple(
+            replace(reading, inputs=reading.inputs[rows], weights=reading.weights[rows])
+            for reading in self.stencil.readings
+        )
         return replace(
             self,
             windows=[self.windows[row] for row in rows],
-            stencil=replace(self.stencil, taps=taps),
+            stencil=replace(self.stencil, readings=readings),
             targets=self.targets[rows],
             start=self.start[rows],
             sizes=self.sizes[rows],
@@ -97,14 +98,17 @@ def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator)
     alike: dict[tuple, dict[int, Stencil]] = defaultdict(dict)
     for index, window in enumerate(windows):
         stencil = _observed(first, window, box_points(window, count, rng), settings)
-        layout = tuple((tap.streams, *torch.cat([tap.target, tap.stream, tap.output]).tolist()) for tap in stencil.taps)
+        layout = tuple(
+            (reading.streams, *torch.cat([reading.target, reading.stream, reading.output]).tolist())
+            for reading in stencil.readings
+        )
         alike[layout][index] = stencil
-    most = max(VALUES_PER_BATCH // (count * max(network.sizes)), 1)
+    most = max(VALUES_PER_BATCH // (count * max(network.widths)), 1)
     for stencils in alike.values():
         for begin in range(0, len(stencils), most):
             indices = list(stencils)[begin : begin + most]
-            taps = tuple(map(_stacked, zip(*(stencils[index].taps for index in indices))))
-            stencil = replace(stencils[indices[0]], taps=taps)
+            readings = tuple(map(_stacked, zip(*(stencils[index].readings for index in indices))))
+            stencil = replace(stencils[indices[0]], readings=readings)
             start = torch.stack([windows[index].weights for index in indices])
             sizes = torch.stack([_prior_sizes(windows[index], first.estimate.sizes) for index in indices])
             yield Regression(indices, network, stencil, network_part(stencil, network, start), start, sizes)
@@ -112,7 +116,11 @@ def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator)
 
 def _prior_sizes(window: Window, solution_sizes: np.ndarray) -> Tensor:
     """The prior lets an unknown move by its own size, also in a window where the first stage found it nearly still."""
+    if not window.plan.scaling:
+        return torch.ones_like(window.weights)
     sizes = weight_sizes(window.network, window.weights)
+    if not window.network.has_linear_output:
+        return sizes
     least = np.divide(solution_sizes, window.scales, out=np.zeros_like(solution_sizes), where=window.scales > 0)
     for part in window.network.layers(sizes)[-1]:
         part.clamp_(min=sizes.new_tensor(least))
@@ -121,14 +129,18 @@ def _prior_sizes(window: Window, solution_sizes: np.ndarray) -> Tensor:
 
 def _observed(first: FirstStage, window: Window, points: np.ndarray, settings: Observed) -> Stencil:
     sizes = first.estimate.sizes[:, None]
-    noise = first.estimate.deviation_at(points).T if settings.noise == "residual" else settings.noise * sizes
+    units = sizes if window.plan.scaling else np.ones_like(sizes)
+    # Exact data are measured in those units.
+    noise = first.estimate.deviation_at(points).T if settings.noise == "residual" else (settings.noise or 1) * units
     noise = np.maximum(noise, MIN_NOISE * sizes)
     stencil = window.stencil(points, window.value_terms)
     divisor = stencil.offset.new_tensor(np.where(noise > 0, noise, 1))  # an unknown at rest has nothing to fit
-    return replace(stencil, taps=tuple(replace(t, weights=t.weights / divisor[t.target]) for t in stencil.taps))
+    return replace(stencil, readings=tuple(replace(t, weights=t.weights / divisor[t.target]) for t in stencil.readings))
 
 
-def _stacked(taps: tuple[Tap, ...]) -> Tap:
+def _stacked(readings: tuple[Reading, ...]) -> Reading:
     return replace(
-        taps[0], inputs=torch.stack([tap.inputs for tap in taps]), weights=torch.stack([tap.weights for tap in taps])
+        readings[0],
+        inputs=torch.stack([reading.inputs for reading in readings]),
+        weights=torch.stack([reading.weights for reading in readings]),
     )

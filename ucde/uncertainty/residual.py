@@ -5,12 +5,12 @@ from typing import Self
 import numpy as np
 
 from ucde.marginals import Array, Normal
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.band import ResidualBand
+from ucde.uncertainty.method import Method
 
 
 class ResidualPosterior(Posterior):
@@ -37,8 +37,10 @@ class ResidualPosterior(Posterior):
         return cls(ResidualBand(FirstStage.from_state(problem, state["first"]), state["band"]))
 
 
-def fit(first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
-    band = ResidualBand(first)
-    band.prepare()
-    yield from ()  # nothing is trained
-    return ResidualPosterior(band)
+class ResidualMethod(Method):
+    posterior = ResidualPosterior
+
+    def fit(self, first: FirstStage, settings: TrainSettings) -> Posterior:
+        band = ResidualBand(first)
+        band.prepare()
+        return ResidualPosterior(band)

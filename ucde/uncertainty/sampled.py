@@ -31,7 +31,7 @@ class SampledPosterior(SecondStage):
         def departure(index: int, there: Array) -> Array:
             window = self.solution.windows[index]
             network, stencil = window.network, window.stencil(there, window.value_terms)
-            together = VALUES_PER_PASS[window.weights.device.type] // (len(there) * max(network.sizes)) + 1
+            together = VALUES_PER_PASS[window.weights.device.type] // (len(there) * max(network.widths)) + 1
             with torch.inference_mode():
                 parts = torch.cat([network_part(stencil, network, some) for some in weights_of(index).split(together)])
                 return (parts - network_part(stencil, network, window.weights)).mT.cpu().numpy()

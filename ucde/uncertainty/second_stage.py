@@ -7,15 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.marginals import Array
+from ucde.marginals import Array, Marginals, Samples
 from ucde.neural.solution import Solution
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
 
+DRAWS = 256
+
 
 @dataclass(eq=False)
 class SecondStage(Posterior):
-    """A subclass adds fields: plain values, tensors, or lists with a tensor for each window. They save themselves."""
+    """A subclass adds fields: plain values, tensors, or lists and dicts of those. They save themselves."""
+
+    kind = "outside"
 
     solution: Solution
 
@@ -24,6 +28,10 @@ class SecondStage(Posterior):
 
     def first_stage(self, points: Array) -> Array:
         return self.solution.values(points)
+
+    def marginals(self, points: Array) -> Marginals:
+        """Those of drawn functions, unless a subclass knows better."""
+        return Samples(self.draws(points, DRAWS, 0))
 
     def state(self) -> State:
         added = {field.name: _plain(getattr(self, field.name)) for field in fields(self)[1:]}
@@ -38,12 +46,16 @@ class SecondStage(Posterior):
 def _plain(value: object) -> object:
     if isinstance(value, list):
         return list(map(_plain, value))
-    return value.cpu().numpy() if isinstance(value, Tensor) else value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.detach().cpu().numpy() if isinstance(value, Tensor) else value
 
 
 def _tensors(value: object) -> object:
     if isinstance(value, list):
         return list(map(_tensors, value))
+    if isinstance(value, dict):
+        return {key: _tensors(item) for key, item in value.items()}
     return torch.tensor(value) if isinstance(value, np.ndarray) else value
 
 

@@ -11,19 +11,19 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ucde.marginals import Array, Samples
-from ucde.neural.context import Training
-from ucde.neural.first_stage import FirstStage
+from ucde.neural.optimizers.descent import Training, Values
+from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior
 from ucde.settings.methods import Variational
-from ucde.settings.train import TrainSettings
-from ucde.uncertainty.adam import Adam, blocks
 from ucde.uncertainty.error_aware import with_noise
 from ucde.uncertainty.misfit import Misfit
-from ucde.uncertainty.regression import Regression, regressions, second_stream
+from ucde.uncertainty.regression import Regression, fresh_weights, regressions, second_stream
 from ucde.uncertainty.sampled import SampledPosterior
 from ucde.uncertainty.second_stage import in_order
+from ucde.uncertainty.stochastic import StochasticDescent
 
 PROBES = 32  # of the curvature
+FRESH_STD = 0.003  # of each weight at a fresh start: small, so that the mean is fitted before the noise grows
 
 
 class Estimator(ABC):
@@ -64,21 +64,32 @@ class VariationalPosterior(SampledPosterior):
         return Samples(self.functions(points, 2 * half, mirrored))
 
 
-class MeanField:
+class MeanField(StochasticDescent):
     """w = start + unit ∘ (μ + softplus(ρ) ∘ noise), and the loss is E[misfit] + Σ KL(q ‖ prior) over all weights.
 
     `unit` is the best deviation for the network linearised at the start. It puts weights whose effects differ by a
-    factor of thousands on one scale, so that one learning rate serves every problem and noise level.
+    factor of thousands on one scale, so that one learning rate serves every problem and noise level. At a fresh
+    start it is the prior's own unit.
     """
 
     def __init__(self, estimator: Estimator, settings: Variational, rng: np.random.Generator) -> None:
-        self.estimator, self.rng, regression = estimator, rng, estimator.misfit.regression
-        self.start, (prior_mean, prior_std) = regression.start, regression.prior(settings)
-        self.unit = (_curvature(regression, rng) + prior_std**-2).rsqrt()
+        self.estimator, regression = estimator, estimator.misfit.regression
+        prior_mean, prior_std = regression.prior(settings)
+        if settings.start == "fresh":
+            self.start, self.unit, std = (
+                fresh_weights(regression.network, regression.start, rng),
+                regression.sizes,
+                FRESH_STD,
+            )
+        else:
+            self.start, self.unit, std = regression.start, (_curvature(regression, rng) + prior_std**-2).rsqrt(), 1.0
         self.prior_mean, self.prior_precision = (prior_mean - self.start) / self.unit, (self.unit / prior_std) ** 2
-        self.parameters = torch.stack([torch.zeros_like(self.start), torch.full_like(self.start, math.log(math.e - 1))])
-        self.mu, self.rho = self.parameters
-        self.optimizer = Adam(self.parameters, settings.learning_rate, settings.steps)
+        first = torch.stack([torch.zeros_like(self.start), torch.full_like(self.start, math.log(math.expm1(std)))])
+        super().__init__(first, settings.learning_rate, settings.steps, self.start.shape, rng)
+        self.mu, self.rho = self.weights.detach()
+
+    def refresh(self, rng: np.random.Generator) -> None:
+        self.estimator.refresh(rng)
 
     def gradient(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The residuals, and the loss's gradient by (μ, ρ)."""
@@ -94,13 +105,14 @@ class MeanField:
         ratio = softplus(self.rho).square() * self.prior_precision
         return (ratio + (self.mu - self.prior_mean).square() * self.prior_precision - 1 - ratio.log()).sum() / 2
 
-    @torch.inference_mode()
-    def advance(self, steps: int) -> dict[str, float]:
-        self.estimator.refresh(self.rng)
-        for noise in torch.as_tensor(self.rng.standard_normal((steps, *self.mu.shape)), device=self.mu.device):
-            residuals, gradient = self.gradient(noise)
-            self.optimizer.step(gradient)
-        misfit, divergence = (torch.stack([residuals.square().sum() / 2, self.divergence()]) / len(self.mu)).tolist()
+    @torch.no_grad()
+    def closure(self) -> Tensor:
+        self.last_residuals, self.weights.grad = self.gradient(self.noise())
+        return self.last_residuals
+
+    def values(self) -> Values:
+        totals = torch.stack([self.last_residuals.square().sum() / 2, self.divergence()])
+        misfit, divergence = (totals / len(self.mu)).tolist()
         return {"loss": misfit + divergence, "kl": divergence}
 
     def moments(self) -> Tensor:
@@ -108,7 +120,7 @@ class MeanField:
         return torch.stack([self.start + self.unit * self.mu, self.unit * softplus(self.rho)], dim=1)
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def _curvature(regression: Regression, rng: np.random.Generator) -> Tensor:
     """The diagonal of JᵀJ, as the mean of (Jᵀv)² over random v."""
     misfit = Misfit(regression)
@@ -118,13 +130,11 @@ def _curvature(regression: Regression, rng: np.random.Generator) -> Tensor:
 
 
 def fit_mean_field(
-    first: FirstStage, settings: TrainSettings, estimator: Callable[[Regression], Estimator]
+    first: FirstStage, options: Variational, seed: int, estimator: Callable[[Regression], Estimator]
 ) -> Training[Posterior]:
-    method, rng, moments = settings.method, second_stream(settings.seed), dict[int, Tensor]()
-    assert isinstance(method, Variational)
-    for regression in regressions(first, method, rng):
-        family = MeanField(estimator(regression), method, rng)
-        yield from map(family.advance, blocks(method.steps))
+    rng, moments = second_stream(seed), dict[int, Tensor]()
+    for regression in regressions(first, options, rng):
+        family = MeanField(estimator(regression), options, rng)
+        yield family
         moments.update(zip(regression.windows, family.moments()))
-    posterior = VariationalPosterior(first.solution, in_order(moments), method.draws, settings.seed)
-    return with_noise(posterior, first, method)
+    return with_noise(VariationalPosterior(first.solution, in_order(moments), options.draws, seed), first, options)

@@ -16,7 +16,8 @@ class EquationJob(Job):
     problem_groups = ("ode", "pde")
 
     @abstractmethod
-    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer) -> "Posterior": ...
+    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer, home: Path) -> "Posterior":
+        """`home` is the run's folder, for files that must be in place while it works."""
 
     def describe(self, source: Source) -> list[str]:
         from ucde.problems.build import build_problem
@@ -35,7 +36,7 @@ class EquationJob(Job):
         return [*describe(problem), f"{len(found.values):,} measurements of {measured:.200} from {problem.data.file}"]
 
     def compute(self, source: Source, settings: dict[str, Any], observer: Observer, folder: Path) -> "Posterior":
-        posterior = self.posterior(source, settings, observer)
+        posterior = self.posterior(source, settings, observer, folder.parent)
         posterior.save(folder)
         return posterior
 

@@ -1,5 +1,6 @@
 """`ucde solve`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ucde.app.jobs.equation import EquationJob
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 class Solve(EquationJob):
     settings = SolveSettings
 
-    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer) -> "Posterior":
+    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer, home: Path) -> "Posterior":
         from ucde.api.solve import solve
 
         return solve(source, observer=observer, **settings)

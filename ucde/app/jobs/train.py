@@ -1,5 +1,6 @@
 """`ucde train`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ucde.app.folders import OUTPUTS
@@ -14,12 +15,12 @@ if TYPE_CHECKING:
 
 class Train(EquationJob):
     settings = TrainSettings
-    setting_groups = ("method", "transform", "optimizer")
+    setting_groups = ("method", "network", "transform", "optimizer", "callbacks")
 
-    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer) -> "Posterior":
+    def posterior(self, source: Source, settings: dict[str, Any], observer: Observer, home: Path) -> "Posterior":
         from ucde.api.train import train
 
-        return train(source, observer=observer, cache=OUTPUTS / ".first_stages", **settings)
+        return train(source, observer=observer, cache=OUTPUTS / ".first_stages", folder=home, **settings)
 
 
 JOB = Train()

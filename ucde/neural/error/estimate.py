@@ -7,9 +7,13 @@ import numpy as np
 from scipy import ndimage
 
 from ucde.errors import SolveError
-from ucde.neural.error.field import SINGULAR_RESPONSE, ErrorField, interpolate
+from ucde.neural.domain.sampling import box_points
+from ucde.neural.error.field import SINGULAR_RESPONSE, ErrorField, grid_points, interpolate
 from ucde.neural.error.ode import solve_ode_error
 from ucde.neural.error.pde import solve_pde_error
+from ucde.neural.models.jets import streams_for
+from ucde.neural.models.smoothness import has_jumps
+from ucde.neural.scaling import rms
 from ucde.neural.solution import Solution
 from ucde.posterior import State
 from ucde.problems.diagnoses import singular_linearisation
@@ -50,6 +54,8 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     box, uncertain = box or problem.domain, np.empty(0) if uncertain is None else uncertain
     scales = np.max([window.scales for window in solution.windows], axis=0)
     typical = np.where(scales > 0, scales, scales.max() or 1.0)
+    if why_no_estimate(solution):
+        return _unbounded(solution, box, uncertain)
     try:
         with np.errstate(all="ignore"):
             if problem.is_ode:
@@ -73,6 +79,32 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
         solution, field.grid, np.nan_to_num(envelope, nan=np.inf, posinf=np.inf), field.error
     )
     return Estimate(grid, deviation, error, float(relative), sizes)
+
+
+def why_no_estimate(solution: Solution) -> str | None:
+    """An ODE's estimate takes in the jumps of a network's derivatives. A PDE's cannot."""
+    problem, window = solution.problem, solution.windows[0]
+    if problem.is_ode or window.network.is_smooth:
+        return None
+    inputs = window.inputs(
+        box_points(window, 256, np.random.default_rng(0)), streams_for([window.value_terms[0].orders])
+    )
+    box = np.array([inputs[0].min(axis=0), inputs[0].max(axis=0)])
+    for axis, order in enumerate(problem.orders.max(axis=0).tolist()):
+        if has_jumps(window.network, window.weights, box, axis, order):
+            return (
+                f"the network lacks the derivative of order {order} in {problem.variables[axis]} that the equations "
+                "take: a lower one jumps, so the residual does not show the error and the band is infinite; "
+                "use a smooth activation"
+            )
+    return None
+
+
+def _unbounded(solution: Solution, box: Box, uncertain: np.ndarray) -> Estimate:
+    grid = [np.linspace(*ends, 5) for ends in box]
+    values = solution.values(grid_points(grid, uncertain)).T
+    shape = (len(values), *map(len, grid))
+    return Estimate(grid, np.full(shape, np.inf), np.zeros(shape), np.inf, rms(values))
 
 
 def _bound(field: ErrorField, problem: Problem, is_wider: bool) -> np.ndarray:

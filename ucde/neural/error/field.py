@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
+from ucde.neural.domain.sampling import placed
 from ucde.neural.relations import Relations
-from ucde.neural.sampling import placed
 from ucde.neural.solution import Solution
 
 SINGULAR_RESPONSE = 1e7  # to a forcing of natural size: beyond it the conditions leave a mode free

@@ -1,11 +1,14 @@
 """The linearised equation of an ODE, by Gauss collocation on a mesh that is refined until the error is resolved."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.linalg import splu
 
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.field import ErrorField, grid_points, terms_at
+from ucde.neural.models.tanh import TanhNetwork
 from ucde.neural.relations import compiled
 from ucde.neural.solution import Solution
 from ucde.problems.breaks import jumps, pulses
@@ -79,12 +82,14 @@ class _Linearisation:
         maps[..., :count] *= (widths / self.span) ** self.state_orders
         return maps
 
-    def solve(self, forcing: np.ndarray, misfits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The e with L e = -forcing: all its terms at the nodes, and the terms of the conditions."""
+    def solve(
+        self, forcing: np.ndarray, misfits: np.ndarray, jumps: np.ndarray | float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The e with L e = -forcing, which undoes the `jumps`: its terms at the nodes, and the conditions' terms."""
         step = max(1, ENTRIES_PER_CHUNK // self.to_end.shape[1] ** 2)
         maps = np.concatenate([self._condense(forcing, slice(i, i + step)) for i in range(0, len(self.widths), step)])
         steps = (self.to_end @ maps) / ((self.widths[:, None] / self.span) ** self.state_orders)[..., None]
-        states = self._states(steps[..., :-1], steps[..., -1], misfits[:, 0])
+        states = self._states(steps[..., :-1], steps[..., -1] - jumps / self.state_sizes, misfits[:, 0])
         dofs = (maps[..., :-1] @ states[:-1, :, None])[..., 0] + maps[..., -1]
         terms = [
             size * (dofs[:, columns] @ pattern.T) / self.widths[:, None] ** n
@@ -119,17 +124,21 @@ class _Linearisation:
     def of_unknowns(self, terms: np.ndarray) -> np.ndarray:
         return terms[[index for term, index in self.index_of.items() if not term.orders[0]]]
 
+    @cached_property
+    def jumps(self) -> np.ndarray:
+        """A state term's change over each cell, less the integral of its derivative, as (cells, state)."""
+        rows = np.array([self.index_of[term] for term in self.state])
+        integrals = self.widths * (self.at_nodes[rows + 1].reshape(len(rows), -1, NODES) @ SCHEME.weights)
+        return (np.diff(self.at_edges[rows]) - integrals).T
+
     def roughness(self, error: np.ndarray) -> np.ndarray:
         """What each cell may be missing, as (unknowns, cells).
 
-        That is the error's highest modes, and any turn that the network makes between the nodes: it shows as a
-        difference between a term's change over the cell and the integral of its derivative.
+        That is the error's highest modes, and any turn that the network makes between the nodes: it shows as a jump.
         """
         rough = np.abs(error.reshape(len(error), -1, NODES) @ SCHEME.roughness.T).max(axis=-1) / 2
-        for term in self.state:
-            index = self.index_of[term]
-            integral = self.widths * (self.at_nodes[index + 1].reshape(-1, NODES) @ SCHEME.weights)
-            unseen = np.abs(np.diff(self.at_edges[index]) - integral) - 1e-13 * np.abs(self.at_edges[index]).max()
+        for term, jump in zip(self.state, self.jumps.T):
+            unseen = np.abs(jump) - 1e-13 * np.abs(self.at_edges[self.index_of[term]]).max()
             rough[term.unknown] = np.maximum(rough[term.unknown], unseen * self.widths ** term.orders[0])
         return rough
 
@@ -139,16 +148,16 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
     (first, last), parameters = problem.domain[0], problem.parameter_values(uncertain)
     knots = np.r_[first, solution.joins, last]
     window = solution.windows[0]
-    cells = max(CELLS_PER_WINDOW, window.network.sizes[1] // 3) if problem.start is not None else 3 * CELLS_PER_WINDOW
+    cells = max(CELLS_PER_WINDOW, window.network.widths[1] // 3) if problem.start is not None else 3 * CELLS_PER_WINDOW
     inside = knots[:-1, None] + np.diff(knots)[:, None] * np.arange(cells) / cells
     # Outside, the error starts small and grows fast, so the cells do too.
     outwards = np.r_[np.geomspace(1e-3, 0.05, 8), np.linspace(0.075, 1, 38)]
     places = [place.position for condition in problem.conditions for place in condition.places]
     required = np.unique([low, first, last, high, *places, *jumps(problem, 0, low, high, parameters)])
     others = np.r_[inside.ravel(), first + (low - first) * outwards, last + (high - last) * outwards]
-    if problem.start is None:  # the residual swings about once for each unit, wherever the units crowd
-        matrix, bias = (part[0].cpu().numpy() for part in window.network.layers(window.weights)[0])
-        turns = np.sort(first + (last - first) * (1 - bias / matrix) / 2)[::2]
+    if problem.start is None and isinstance(window.network, TanhNetwork) and window.plan.scaling:
+        # The residual swings about once for each unit, wherever the units crowd.
+        turns = first + (last - first) * (1 + window.network.turns(window.weights)[::2]) / 2
         others = np.r_[others, turns[(first < turns) & (turns < last)]]
     others = np.r_[others, pulses(problem, 0, low, high, parameters)]
     steps, peaks = solution.crossings(np.union1d(required, others), uncertain)
@@ -166,10 +175,11 @@ def solve_ode_error(
     solution: Solution, low: float, high: float, uncertain: np.ndarray, sizes: np.ndarray
 ) -> ErrorField:
     edges = starting_mesh(solution, low, high, uncertain)
+    is_smooth = solution.windows[0].network.is_smooth  # if not, a kink is a residual that no point sees
     limit = 3 * len(edges) + 60_000 // (10 + len(sizes) ** 2)
     for remaining in reversed(range(MAX_PASSES)):
         system = _Linearisation(solution, edges, uncertain, sizes)
-        terms, at_places = system.solve(system.residuals, system.misfits)
+        terms, at_places = system.solve(system.residuals, system.misfits, 0.0 if is_smooth else system.jumps)
         error, values = system.of_unknowns(terms), system.of_unknowns(system.at_nodes)
         rough = system.roughness(error)
         peaks = np.abs(error).reshape(*rough.shape, NODES).max(axis=-1)

@@ -1,17 +1,19 @@
-"""Derivatives carried through tanh as truncated Taylor series, with no nested autograd.
+"""Derivatives as truncated Taylor series: written out for tanh, and by torch.func for any other function.
 
 A jet is a tensor (..., streams, points, units). Stream α holds the coefficient ∂^α z / α!, and stream 0 the value.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import product
+from math import factorial, prod
 
 import torch
 from torch import Tensor
 
 Orders = tuple[int, ...]
+Chain = Callable[[Tensor], tuple[Tensor, list[Tensor]]]  # a derivative at points, and those that led to it
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,41 @@ def _streams(wanted: frozenset[Orders]) -> Streams:
         for alpha in orders
     )
     return Streams(tuple(orders), tuple(splits))
+
+
+def jet_of(function: Callable[[Tensor], Tensor], inputs: Tensor, streams: Streams) -> Tensor:
+    """For a function of each point alone, and inputs that are an affine function of the variables."""
+    zero, found = streams.orders[0], dict[Orders, Tensor]()
+
+    def value(points: Tensor) -> tuple[Tensor, list[Tensor]]:
+        return function(points), []
+
+    for alpha in reversed(streams.orders):
+        if alpha in found:
+            continue
+        chain: Chain = value
+        passed = [zero]
+        for axis in (axis for axis, order in enumerate(alpha) for _ in range(order)):
+            chain = partial(_differentiated, chain, inputs[streams.orders.index(_raised(zero, axis))])
+            passed.append(_raised(passed[-1], axis))
+        highest, lower = chain(inputs[0])
+        found.update(zip(passed, [*lower, highest]))
+    divisors = (prod(map(factorial, alpha)) for alpha in streams.orders)
+    return torch.stack([found[alpha] / n if n > 1 else found[alpha] for alpha, n in zip(streams.orders, divisors)])
+
+
+def _raised(alpha: Orders, axis: int) -> Orders:
+    return tuple(order + (other == axis) for other, order in enumerate(alpha))
+
+
+def _differentiated(chain: Chain, direction: Tensor, points: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """In reverse mode, which in torch is several times faster than forward mode on networks this small."""
+    values, pullback, lower = torch.func.vjp(chain, points, has_aux=True)  # type: ignore[misc]
+    if values.shape[-1] == 1:
+        slopes = (pullback(torch.ones_like(values))[0] * direction).sum(dim=-1, keepdim=True)
+    else:  # the pullback is linear, and its own pullback pushes forward
+        (slopes,) = torch.func.vjp(pullback, torch.zeros_like(values))[1]((direction,))
+    return slopes, [*lower, values]
 
 
 def _sum_of_products(products: list[tuple[float, Tensor, Tensor]]) -> Tensor:
@@ -71,7 +108,7 @@ def tanh_jet(z: Tensor, streams: Streams, for_pullback: bool = False) -> tuple[T
 def tanh_pullback(sensitivity: Tensor, slope: list[Tensor], streams: Streams) -> Tensor:
     """From sensitivities to the streams of h, those to the streams of z. As series, δh = d δz."""
     outer = sensitivity.unbind(-3)
-    result = sensitivity * slope[0]
+    result = sensitivity * slope[0].unsqueeze(-3)
     inner = result.unbind(-3)
     for i, splits in enumerate(streams.splits):
         for j, k in splits:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ucde.neural.effort import Cost
-from ucde.neural.objective import Objective, Rows
+from ucde.neural.optimizers.budget import Cost
+from ucde.neural.optimizers.objective import Objective, Rows
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class OutputLayer:
 
     def __init__(self, objective: Objective, weights: Tensor, floor: float) -> None:
         self.objective, self.weights = objective, weights
-        self.outputs = objective.network.sizes[-1]
+        self.outputs = objective.network.outputs
         self.blocks = [self._blocks(group) for group in objective.groups]
         stacked = torch.cat(
             [self._parts(g, b, b.start)[1].flatten(0, 1) for g, b in zip(objective.groups, self.blocks)]
@@ -50,10 +50,11 @@ class OutputLayer:
     def _blocks(self, group: Rows) -> _Blocks:
         network, parts = self.objective.network, []
         layers = network.layers(self.weights)
-        for tap in group.stencil.taps:
-            jet = torch.nn.functional.pad(network.features(layers, tap.inputs, tap.streams), (0, 1))
-            jet[0, :, -1] = 1  # for the bias
-            parts.append((tap.target * self.outputs + tap.output, jet[tap.stream] * tap.weights[..., None]))
+        for reading in group.stencil.readings:
+            jet = network.design(layers, reading.inputs, reading.streams)
+            parts.append(
+                (reading.target * self.outputs + reading.output, jet[reading.stream] * reading.weights[..., None])
+            )
         keys, entries = (torch.cat(part) for part in zip(*parts))
         distinct, index = keys.unique(return_inverse=True)
         features = entries.new_zeros(len(distinct), *entries.shape[1:]).index_add_(0, index, entries)

@@ -4,7 +4,7 @@
 
 B vanishes where a value and its first derivatives are prescribed one by one. There C_j[v] = 0 and need not be
 evaluated, which leaves the familiar A + B·N. B and the φ_j are polynomials in τ(s), where s runs from 0 to 1 along
-the axis: τ = s for `polynomial`, and τ = 1 - exp(-2s) for `exp`. On a box, the axes apply one after another.
+the axis: τ = s for `polynomial`, and τ = 1 - exp(-rate·s) for `exp`. On a box, the axes apply one after another.
 """
 
 from collections import defaultdict
@@ -17,15 +17,16 @@ from numpy.polynomial import polynomial
 
 from ucde.errors import InputError
 
-RATE = 2.0
+RATE = 2.0  # of the exponential, per length of the axis
+LARGEST_EXPONENT = 40.0  # only keeps values finite far behind a window's start
 Sample = tuple[int, int, float]  # an unknown, the order of its derivative in s, and a position s
 Functional = tuple[tuple[Sample, float], ...]  # C_j as samples and their coefficients
-Reading = tuple[float | None, int, int, np.ndarray]  # where (None: at the point itself), unknown, order, weights
+Entry = tuple[float | None, int, int, np.ndarray]  # where (None: at the point itself), unknown, order, weights
 
 
 class AxisTransform:
-    def __init__(self, functionals: Sequence[Functional], unknowns: int, exponential: bool) -> None:
-        self.functionals, self.unknowns, self.exponential = functionals, unknowns, exponential
+    def __init__(self, functionals: Sequence[Functional], unknowns: int, rate: float) -> None:
+        self.functionals, self.unknowns, self.rate = functionals, unknowns, rate
         self.pins = _pins(functionals)
         self.degree = max(len(self._involving(unknown)) for unknown in range(unknowns))
         self.degree += max((order for functional in functionals for (_, order, _), _ in functional), default=0) + 2
@@ -34,15 +35,14 @@ class AxisTransform:
         return [functional for functional in self.functionals if any(sample[0] == unknown for sample, _ in functional)]
 
     def _tau(self, s: np.ndarray) -> np.ndarray:
-        # The floor only keeps values finite far behind a window's start.
-        return -np.expm1(-RATE * np.maximum(s, -20)) if self.exponential else s
+        return -np.expm1(np.minimum(-self.rate * s, LARGEST_EXPONENT)) if self.rate else s
 
     def powers(self, s: np.ndarray, highest: int) -> np.ndarray:
         """Derivatives in s of the powers of τ, as (orders, points, powers)."""
         exponents = np.arange(self.degree)
         derive = np.diag(exponents[1:], 1).astype(float)
-        if self.exponential:  # dτ/ds = RATE (1 - τ)
-            derive = RATE * (derive - np.diag(exponents))
+        if self.rate:  # dτ/ds = rate (1 - τ)
+            derive = self.rate * (derive - np.diag(exponents))
         result = [np.vander(self._tau(s), self.degree, increasing=True)]
         for _ in range(highest):
             result.append(result[-1] @ derive)
@@ -85,14 +85,14 @@ class AxisTransform:
                     corrections[unknown, lower, s] += coefficient * leibniz * self.cardinals[:, :, j]
         return corrections
 
-    def readings(self, s: np.ndarray, wanted: Sequence[tuple[int, int]]) -> dict[tuple[int, int], list[Reading]]:
+    def readings(self, s: np.ndarray, wanted: Sequence[tuple[int, int]]) -> dict[tuple[int, int], list[Entry]]:
         """How each wanted (unknown, order) of the homogeneous part v - Σ φ_j C_j[v] reads the network."""
         powers = self.powers(s, max(order for _, order in wanted))
         multiplier = powers @ self._pinned_polynomials
         result = {}
         for unknown, order in wanted:
             leibniz = [(k, comb(order, k) * multiplier[order - k, :, unknown]) for k in range(order + 1)]
-            readings: list[Reading] = [(None, unknown, k, weights) for k, weights in leibniz]
+            readings: list[Entry] = [(None, unknown, k, weights) for k, weights in leibniz]
             for (source, lower, place), correction in self._corrections.items():
                 readings.append((place, source, lower, -powers[order] @ correction[:, unknown]))
             for (pinned, place), count in self.pins.items():
@@ -103,8 +103,8 @@ class AxisTransform:
 
 
 @lru_cache(maxsize=64)
-def axis_transform(functionals: tuple[Functional, ...], unknowns: int, exponential: bool) -> AxisTransform:
-    return AxisTransform(functionals, unknowns, exponential)
+def axis_transform(functionals: tuple[Functional, ...], unknowns: int, rate: float) -> AxisTransform:
+    return AxisTransform(functionals, unknowns, rate)
 
 
 def _pins(functionals: Sequence[Functional]) -> dict[tuple[int, float], int]:

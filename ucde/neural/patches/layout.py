@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ucde.neural.context import Context
+from ucde.neural.domain.sampling import towards_ends
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.estimate import Estimate
-from ucde.neural.objective import Collocation
+from ucde.neural.optimizers.objective import Collocation
 from ucde.neural.relations import at_points
-from ucde.neural.sampling import towards_ends
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.problems.breaks import jumps, pulses
@@ -63,7 +63,7 @@ class Layout:
         return Layout(positions, _graded(positions, lengths), self.breaks)
 
     def collocation(self, context: Context, window: Window) -> Collocation:
-        scheme, count = gauss(3), context.settings.collocation.points or POINTS_PER_UNIT * window.network.sizes[1]
+        scheme, count = gauss(3), context.settings.collocation.points or POINTS_PER_UNIT * window.network.widths[1]
         even = np.linspace(0, 1, count // len(scheme.nodes) + 1)
         spread = np.interp(self.distance[-1] * (even + towards_ends(even)) / 2, self.distance, self.positions)
         edges = np.union1d(spread, self.breaks)

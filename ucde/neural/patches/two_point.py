@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from ucde.errors import SolveError
-from ucde.neural.context import Context, Training
+from ucde.neural.context import Context
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.estimate import Estimate
-from ucde.neural.layout import Layout
-from ucde.neural.objective import Collocation
-from ucde.neural.optimizers import Damping
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.optimizers.gauss_newton import Damping
+from ucde.neural.optimizers.objective import Collocation
+from ucde.neural.patches.layout import Layout
 from ucde.neural.relations import compiled
 from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
 from ucde.neural.solution import Solution
@@ -40,7 +41,7 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
     target, stale = context.tolerance, 0
     for number in count():
         wanted = FIRST_WIDTH * (1 + len(whole.ramps) / 2) + UNITS_PER_LENGTH * 1.25**number * (layout.distance[-1] - 1)
-        window = layout.with_units(context, start, context.settings.network.width or int(min(wanted, MAX_WIDTH)))
+        window = layout.with_units(context, start, context.settings.patches.width or int(min(wanted, MAX_WIDTH)))
         collocation = layout.collocation(context, window)
         if best and best[1].relative < RIGHT_CURVE and not is_linear:
             window = _continuing(window, best[0].windows[0], collocation.points)
@@ -70,7 +71,7 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
         stale = 0 if best is None or estimate.relative < best[1].relative / 2 else stale + 1
         if best is None or estimate.relative < best[1].relative:
             best = solution, estimate
-        if estimate.relative <= context.tolerance or context.effort.left <= 0 or stale >= PATIENCE:
+        if estimate.relative <= context.tolerance or context.budget.left <= 0 or stale >= PATIENCE:
             break
         if history[-1] <= target:
             target = max(history[-1] * max(0.3 * context.tolerance / estimate.relative, 1e-3), 1e-13)
@@ -98,9 +99,9 @@ def _from_simplest(
         * relations.term_sizes(np.where(sizes > 0, sizes, 1), window.length)[relations.columns]
     )
     orders = np.array([term.orders[0] for term in relations.terms])[relations.columns]
-    inertia = 100 * float(np.clip(np.nan_to_num(shares.max() / shares[orders == orders.max()].max()), 1, 1e8))
-    while (inertia := inertia / ratio) > 1 and context.effort.left > 0:
-        damping, eased = Damping(1e-8, floor=1e-14, output_only=True), replace(collocation, inertia=inertia)
+    stiffening = 100 * float(np.clip(np.nan_to_num(shares.max() / shares[orders == orders.max()].max()), 1, 1e8))
+    while (stiffening := stiffening / ratio) > 1 and context.budget.left > 0:
+        damping, eased = Damping(1e-8, floor=1e-14, output_only=True), replace(collocation, stiffening=stiffening)
         window, _ = yield from context.fit(window, eased, sizes, damping, lambda h: len(h) > 6 or h[-1] < h[0] / 300)
     return window
 

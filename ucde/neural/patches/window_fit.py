@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ucde.neural.context import Context, Training
-from ucde.neural.objective import Collocation, Objective, objective_for
-from ucde.neural.optimizers import Damping
-from ucde.neural.sampling import box_points, unit_points
+from ucde.neural.context import Context
+from ucde.neural.domain.sampling import box_points, unit_points
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.optimizers.gauss_newton import Damping
+from ucde.neural.optimizers.objective import Collocation, Objective, objective_for
 from ucde.neural.scaling import measured, natural_scales, rescaled, rms, strictest_sizes
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
@@ -19,7 +20,7 @@ class Fit:
     sizes: np.ndarray  # of the unknowns
     residual: float
     is_accepted: bool
-    strain: float = 1.0  # the share of the allowed steps that it took
+    steps_used: float = 1.0  # the share of the allowed steps that it took
 
 
 class WindowFitter:
@@ -47,7 +48,7 @@ class WindowFitter:
         return False
 
     def _with_units(self, window: Window, width: int, depth: int, steepness: float) -> Window:
-        rng, chosen = self.context.rng, self.context.settings.network
+        rng, chosen = self.context.rng, self.context.settings.patches
         width, depth = chosen.width or width, chosen.depth or depth
         centres = 1.1 * (2 * unit_points(width, len(window.problem.inputs), rng) - 1)
         slopes = rng.standard_normal(centres.shape) * 0.5
@@ -65,7 +66,7 @@ class WindowFitter:
         context, previous = self.context, window.previous
         count = context.settings.collocation.points or self.points(window)
         training, fresh = (self._collocation(window, n) for n in (count, count * 3 // 2 + 1))
-        if window.network.sizes:
+        if window.network.size:
             sizes = measured(window, fresh.points)[0]
         else:
             scales = natural_scales(window, training.points)
@@ -75,7 +76,7 @@ class WindowFitter:
                 floors = np.maximum(floors, 1e-3 * scales)
             window = self.with_network(replace(window, scales=scales))
             sizes = np.maximum(rms(window.lift(training.points, window.value_terms)), scales)
-        steps, aim, spent, damping = 0, 0.7 * target, context.effort.spent, self.damping(target)
+        steps, aim, spent, damping = 0, 0.7 * target, context.budget.spent, self.damping(target)
 
         def stop(history: list[float]) -> bool:
             left = self.max_steps - steps - len(history)
@@ -101,7 +102,7 @@ class WindowFitter:
             if history[-1] > aim:
                 break
             training, fresh = fresh, self._collocation(window, len(fresh.points) * 3 // 2)
-        return Fit(window, sizes, check.initial, self.accepts_miss(window, check, context.effort.spent - spent))
+        return Fit(window, sizes, check.initial, self.accepts_miss(window, check, context.budget.spent - spent))
 
 
 def _with_crossings(window: Window, collocation: Collocation) -> Collocation:
@@ -147,5 +148,5 @@ class BundleFitter(DeepFitter):
         """If a shorter window would not help, or would cost too much."""
         activity, (length,) = np.linalg.norm(check.groups[0].activity), window.length
         lengths_left = (window.problem.domain[0][int(length > 0)] - window.origin[0]) / length
-        is_last_affordable = 2 * lengths_left * cost > self.context.effort.left
+        is_last_affordable = 2 * lengths_left * cost > self.context.budget.left
         return bool(10 * check.initial < activity and (activity < self.quiet or is_last_affordable))

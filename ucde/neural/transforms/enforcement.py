@@ -7,8 +7,8 @@ import numpy as np
 import sympy
 
 from ucde.errors import InputError
+from ucde.neural.domain.sampling import box_points
 from ucde.neural.relations import compiled
-from ucde.neural.sampling import box_points
 from ucde.neural.scaling import lifted_terms
 from ucde.neural.window import Enforcement, LinearCondition, whole_domain
 from ucde.problems.functions import Switch
@@ -24,11 +24,11 @@ class _Candidate:
 
 
 @lru_cache(maxsize=16)
-def plan_enforcement(problem: Problem, transform: str) -> Enforcement:
+def plan_enforcement(problem: Problem, transform: str, scaling: bool = True) -> Enforcement:
     if any(expression.has(Switch) for expression in problem.guess.values()):
         raise InputError("guess: it must be smooth; write it without abs, min, max or steps")
     candidates = [_Candidate(c, linear) for c in problem.conditions if (linear := _as_linear(problem, c))]
-    plan = Enforcement(problem, transform, tuple(candidate.linear for candidate in candidates), ())
+    plan = Enforcement(problem, transform, tuple(candidate.linear for candidate in candidates), (), scaling)
     if problem.start is not None and not problem.priors and len(candidates) < len(problem.conditions):
         start = Place(0, problem.start)
         values = zip(state_terms(problem), initial_state(problem))

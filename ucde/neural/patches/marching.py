@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ucde.errors import SolveError
-from ucde.neural.context import Context, Training
+from ucde.neural.context import Context
+from ucde.neural.domain.sampling import box_points
 from ucde.neural.error.estimate import Estimate
-from ucde.neural.sampling import box_points
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.patches.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.neural.scaling import check_finite, natural_scales, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
-from ucde.neural.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.diagnoses import blow_up
 from ucde.problems.initial import state_terms
@@ -34,7 +35,7 @@ class _Pass:
 def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
     """Local residuals cannot show how errors grow later on, so the estimate decides whether to pass again, stricter."""
     problem, tolerance = whole.problem, context.tolerance
-    is_deep = (context.settings.network.depth or 1) > 1
+    is_deep = (context.settings.patches.depth or 1) > 1
     assert problem.start is not None
     fitter = (BundleFitter if problem.priors else DeepFitter if is_deep else WindowFitter)(context)
     breaks = np.union1d(jumps(problem, 0, *problem.domain[0]), pulses(problem, 0, *problem.domain[0]))
@@ -55,7 +56,7 @@ def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]
         is_stalled = fitter.stops_when_stalled and best is not None and estimate.relative > best[1].relative / 2
         if best is None or estimate.relative < best[1].relative:
             best = solution, estimate
-        if estimate.relative <= tolerance or context.effort.left <= 0 or plan.target <= MIN_TARGET or is_stalled:
+        if estimate.relative <= tolerance or context.budget.left <= 0 or plan.target <= MIN_TARGET or is_stalled:
             break
         target = max(plan.target * max(fitter.tightening * tolerance / estimate.relative, 1e-4), MIN_TARGET)
         plan = replace(plan, target=target, floors=np.minimum(plan.floors, NEGLIGIBLE * estimate.sizes))
@@ -86,7 +87,7 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
     while position != end:
         stop = stops[stops > position][0] if end > position else stops[stops < position][-1]
         known = starts.pop(position, None)
-        is_last_resort = context.effort.left <= 0
+        is_last_resort = context.budget.left <= 0
         pace = abs(position - windows[-CRAWL].origin[0]) / CRAWL if len(windows) >= CRAWL else np.inf
         if abs(end - position) > 1e6 * pace or (is_last_resort and (earlier or abs(end - position) > 30 * abs(length))):
             raise SolveError(_out_of_budget(whole, position, len(windows)))
@@ -105,7 +106,7 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
                 raise SolveError(_collapsed(whole, position, windows))
             continue
         windows.append(fit.window)
-        growth = 1.0 if misses or fit.strain > 0.5 else 1.3 if fit.strain > 0.25 else 2.0
+        growth = 1.0 if misses or fit.steps_used > 0.5 else 1.3 if fit.steps_used > 0.25 else 2.0
         if pieces > 1 or abs(reach * growth) > abs(length):  # a window that a break cut short says little
             length = reach * growth
         floors, target = np.maximum(floors, NEGLIGIBLE * fit.sizes), max(0.8 * target, plan.target)

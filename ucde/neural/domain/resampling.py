@@ -6,12 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from ucde.neural.context import Context
-from ucde.neural.objective import Collocation, Rows
+from ucde.neural.domain.sampling import box_points
+from ucde.neural.optimizers.objective import Collocation, Rows
 from ucde.neural.relations import compiled
-from ucde.neural.sampling import box_points
 from ucde.neural.window import Window
 from ucde.problems.problem import Relation
 
+FEWEST = 200
+ON_A_LINE = 0.1  # of the points for each weight: in one variable, few combinations of the weights matter
+GRADIENT_POINTS = 4096  # more would not improve a gradient
+JACOBIAN_ENTRIES = 2e8
 POOL = 4  # candidates for each point of the set
 RENEWAL = 0.3  # the share replaced in a round. Replacing all would let the network forget what old points taught it
 SIDE_SHARE = 4  # points inside for each one on a penalised side
@@ -40,7 +44,11 @@ class Sampler:
     def resample(self, window: Window, sizes: np.ndarray, trained_to: float = math.inf) -> tuple[Collocation, float]:
         """The next points, and the root-mean-square residual on a pool that training has not seen."""
         problem, settings = window.problem, self.context.settings
-        count = settings.collocation.points or int(200 + self.per_weight * window.network.size / math.sqrt(len(sizes)))
+        share = ON_A_LINE if len(problem.inputs) == 1 else 1.0
+        wanted = FEWEST + share * self.per_weight * window.network.size / math.sqrt(len(sizes))
+        is_newton = settings.optimizer.name == "gauss_newton"
+        most = max(JACOBIAN_ENTRIES / window.network.size / len(sizes), FEWEST) if is_newton else GRADIENT_POINTS
+        count = settings.collocation.points or int(min(wanted, most))
         # Crowded points keep some extra weight until fronts are in place; after that the error is made elsewhere.
         # Beside penalised sides they never do, since corners there may be singular.
         self.is_settled |= trained_to < SETTLED
@@ -66,7 +74,7 @@ class Sampler:
         context, old = self.context, self.sets.get(relations)
         pool = box_points(window, POOL * count, context.rng)
         rows = Rows.at(window, compiled(window.problem, relations), pool, sizes, np.ones(len(pool)))
-        context.effort.spend(values=4 * rows.stencil.jet_points * sum(window.network.sizes))
+        context.budget.spend(values=4 * rows.stencil.jet_points * sum(window.network.widths))
         squares = np.nan_to_num(rows.initial**2, nan=1e30, posinf=1e30).mean(axis=0)
         density = np.ones(len(pool))
         if old and context.settings.collocation.adaptive:

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.neural.effort import Cost
-from ucde.neural.network import Network, Tape
+from ucde.neural.models.network import Layer, Network, Tape
+from ucde.neural.optimizers.budget import Cost
 from ucde.neural.relations import Relations, compiled, coordinates
-from ucde.neural.stencil import Stencil
+from ucde.neural.transforms.stencil import Stencil
 from ucde.neural.window import Window
 
 
@@ -36,13 +36,13 @@ class Rows:
         points: np.ndarray,
         sizes: np.ndarray,
         shares: np.ndarray,
-        inertia: float = 1.0,
+        stiffening: float = 1.0,
     ) -> "Rows":
         """A residual of 1 is what errors as large as `sizes` would leave, so the user's units drop out."""
         stencil, device = window.stencil(points, relations.terms), window.weights.device
-        if inertia != 1:
+        if stiffening != 1:
             orders = window.problem.orders[:, 0]
-            weights = [inertia if 0 < term.orders[0] == orders[term.unknown] else 1.0 for term in relations.terms]
+            weights = [stiffening if 0 < term.orders[0] == orders[term.unknown] else 1.0 for term in relations.terms]
             stencil = stencil.scaled(window.weights.new_tensor(weights))
         current = stencil.terms(window.network, window.network.layers(window.weights))
         terms = current.cpu().numpy()
@@ -57,6 +57,8 @@ class Rows:
             probe = terms + relations.term_sizes(sizes, window.length)[:, None]
             probed = relations.magnitudes(relations.linearise(points, probe)[1], sizes, window.length)
             magnitudes = np.where(magnitudes > 0, magnitudes, np.where(probed > 0, probed, 1.0))
+        if not window.plan.scaling:
+            magnitudes = np.ones_like(magnitudes)
         arguments = [torch.as_tensor(np.array(value), device=device) for value in coordinates(window.problem, points)]
         factors = np.sqrt(shares * window.importance(points)) / magnitudes
         activity = np.nan_to_num(np.abs(slopes * terms[relations.columns] * factors[relations.rows])).sum(axis=0)
@@ -77,9 +79,9 @@ class Objective:
     def __init__(self, network: Network, groups: Sequence[Rows]) -> None:
         self.network, self.groups = network, groups
         self.count = sum(group.factors.numel() for group in groups)
-        taps = sum(len(group.stencil.taps) for group in groups)
-        values = sum(group.stencil.jet_points for group in groups) * sum(network.sizes[1:])
-        self.cost = Cost(4e-5 * taps * len(network.counts), 3 * values)  # of one evaluation
+        overhead = sum(network.overhead(reading.streams) for group in groups for reading in group.stencil.readings)
+        values = sum(group.stencil.jet_points for group in groups) * sum(network.widths[1:])
+        self.cost = Cost(overhead, 3 * values)  # of one evaluation
         self.initial = float(np.sqrt(sum(np.square(group.initial).sum() for group in groups)))  # the residuals' norm
 
     def split(self, jacobian: Tensor) -> list[Tensor]:
@@ -91,6 +93,19 @@ class Objective:
         """Differentiable, and batched over any leading axes of the weights."""
         layers = self.network.layers(weights)
         return torch.cat([group.residuals(group.stencil.terms(self.network, layers)) for group in self.groups], dim=-1)
+
+    def add_half_gradient(self, layers: list[Layer], by_layers: list[Layer]) -> Tensor:
+        """Add Jᵀr, and return the loss."""
+        losses = []
+        for group in self.groups:
+            tapes: list[Tape] = []
+            terms = group.stencil.terms(self.network, layers, tapes)
+            residuals = group.residuals(terms)
+            by_pairs = group.slopes(terms).mul_(residuals.view_as(group.factors)[group.rows])
+            by_terms = torch.zeros_like(terms).index_add_(0, group.columns, by_pairs)
+            group.stencil.add_gradient(self.network, layers, tapes, by_terms, by_layers)
+            losses.append(residuals @ residuals)
+        return sum(losses[1:], losses[0])
 
     def linearise(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The residuals and their Jacobian."""
@@ -113,14 +128,16 @@ class Collocation:
     points: np.ndarray
     shares: np.ndarray
     sides: tuple[tuple[np.ndarray, np.ndarray], ...] = ()
-    inertia: float = 1.0  # multiplies an ODE's highest derivatives: the larger, the simpler the solution
+    stiffening: float = 1.0  # multiplies an ODE's highest derivatives: the larger, the simpler the solution
 
 
 def objective_for(window: Window, collocation: Collocation, sizes: np.ndarray) -> Objective:
     problem = window.problem
     equations = compiled(problem, problem.equations)
     groups = [
-        Rows.at(window, equations, collocation.points, sizes, collocation.shares / equations.count, collocation.inertia)
+        Rows.at(
+            window, equations, collocation.points, sizes, collocation.shares / equations.count, collocation.stiffening
+        )
     ]
     for condition, (points, shares) in zip(window.soft_conditions, collocation.sides):
         groups.append(Rows.at(window, compiled(problem, (condition,)), points, sizes, shares))

@@ -14,10 +14,10 @@ class Cost:
 
 
 @dataclass
-class Effort:
+class Budget:
     """In nominal seconds: about those of one modern CPU core."""
 
-    budget: float
+    total: float
     speed: float = 1.0
     spent: float = 0.0
 
@@ -29,4 +29,4 @@ class Effort:
 
     @property
     def left(self) -> float:
-        return self.budget - self.spent
+        return self.total - self.spent

@@ -1,0 +1,2 @@
+# Random Fourier features, then layers of tanh.
+name: fourier

@@ -1,0 +1,2 @@
+# One fully connected network, with a choice of activation.
+name: mlp

@@ -1,0 +1,2 @@
+# Small networks on parts of the domain, which adapt to the solution.
+name: patches

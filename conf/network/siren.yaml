@@ -1,0 +1,2 @@
+# One network of sine layers.
+name: siren

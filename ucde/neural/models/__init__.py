@@ -1,0 +1,1 @@
+"""Networks as functions of one flat vector of weights, with their derivatives."""

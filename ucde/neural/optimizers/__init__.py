@@ -1,0 +1,1 @@
+"""What lowers a residual. Nothing here knows a kind of problem."""

@@ -1,0 +1,1 @@
+"""`network=patches`: small networks on parts of the domain, which adapt to the solution."""

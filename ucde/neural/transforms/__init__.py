@@ -1,0 +1,1 @@
+"""What makes conditions hold for all weights."""
