@@ -11,6 +11,7 @@ from torch import Tensor
 from ucde.problems.compiled import compile_expressions, evaluate
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.slopes import slope
 from ucde.problems.symbols import terms_in
 
 
@@ -38,7 +39,7 @@ class Relations:
         pairs = [(row, term) for row, relation in enumerate(relations) for term in relation.terms]
         self.rows = np.array([row for row, _ in pairs])
         self.columns = np.array([column_of[term] for _, term in pairs])
-        self.slopes = [self.residuals[row].diff(term.symbol) for row, term in pairs]
+        self.slopes = [slope(self.residuals[row], term.symbol) for row, term in pairs]
         self.is_linear = is_linear(relations)
         self.symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in self.terms)]
 

@@ -17,7 +17,8 @@ from ucde.problems.symbols import Term
 
 SCHEME = gauss(7)
 NODES = len(SCHEME.nodes)
-CELLS_PER_WINDOW = 10
+CELLS_PER_WINDOW = 20  # most windows then need no second pass
+TWO_POINT_CELLS = 30
 RESOLUTION = 0.05  # the roughness allowed in a cell, as a share of the error around it
 MAX_PASSES = 14
 ENTRIES_PER_CHUNK = 4_000_000
@@ -148,7 +149,7 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
     (first, last), parameters = problem.domain[0], problem.parameter_values(uncertain)
     knots = np.r_[first, solution.joins, last]
     window = solution.windows[0]
-    cells = max(CELLS_PER_WINDOW, window.network.widths[1] // 3) if problem.start is not None else 3 * CELLS_PER_WINDOW
+    cells = max(CELLS_PER_WINDOW, window.network.widths[1] // 3) if problem.start is not None else TWO_POINT_CELLS
     inside = knots[:-1, None] + np.diff(knots)[:, None] * np.arange(cells) / cells
     # Outside, the error starts small and grows fast, so the cells do too.
     outwards = np.r_[np.geomspace(1e-3, 0.05, 8), np.linspace(0.075, 1, 38)]

@@ -14,6 +14,7 @@ from ucde.neural.window import Enforcement, LinearCondition, whole_domain
 from ucde.problems.functions import Switch
 from ucde.problems.initial import initial_state, state_terms
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.slopes import slope
 from ucde.problems.symbols import Place
 
 
@@ -47,13 +48,13 @@ def _as_linear(problem: Problem, condition: Relation) -> LinearCondition | None:
     axis = condition.places[0].axis
     named = zip(problem.parameter_symbols, problem.parameters.items())
     fixed = {symbol: sympy.Float(value) for symbol, (name, value) in named if name not in problem.priors}
-    slopes = [sympy.sympify(condition.residual.diff(term.symbol).xreplace(fixed)) for term in condition.terms]
+    slopes = [sympy.sympify(slope(condition.residual, term.symbol).xreplace(fixed)) for term in condition.terms]
     switches = condition.residual.atoms(Switch)
-    if not all(slope.is_number for slope in slopes) or any(
+    if not all(s.is_number for s in slopes) or any(
         s.free_symbols - set(problem.parameter_symbols) for s in switches
     ):
         return None
-    if not all(slope.is_finite and slope.is_real for slope in slopes) or all(slope.is_zero for slope in slopes):
+    if not all(s.is_finite and s.is_real for s in slopes) or all(s.is_zero for s in slopes):
         raise InputError(f"condition `{condition.text:.70}`: it is empty or not finite for these parameters")
     # Transforms along different axes commute only if each keeps the unknowns apart.
     coupled = len({term.unknown for term in condition.terms}) > 1
