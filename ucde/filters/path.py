@@ -44,6 +44,7 @@ class Path:
     mesh: Array
     units: Array  # derivative j is held as y^(j) unit^j / j!
     states: Array  # (nodes, derivatives, unknowns)
+    keeps_mesh: bool = False  # as the start of an iteration, since an even mesh would step over its layers
 
     @classmethod
     def joined(cls, pieces: Sequence["Path"]) -> "Path":

@@ -63,7 +63,9 @@ class TwoPoint:
         self.fewest_steps = round(min(max(3.3 * tolerance ** (-1 / 7), FIRST_STEPS[0]), FIRST_STEPS[1]))
         tolerance = np.inf if self.settings.steps else min(max(tolerance, TIGHTEST), LOOSEST)
         mesh = self._even_mesh(self.settings.steps or self.fewest_steps)
-        attempt = self.start and self._adapt(mesh, self.start, None, tolerance)
+        attempt = self.start and self._adapt(
+            self.start.mesh if self.start.keeps_mesh else mesh, self.start, None, tolerance
+        )
         if not attempt and self.tries_directly:
             attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt and not self.equations.problem.guess:
