@@ -9,11 +9,12 @@ import numpy as np
 
 from ucde.errors import InputError
 from ucde.problems.files import find_source
-from ucde.problems.integral import build_integral, read_domain
+from ucde.problems.integral import Integral, build_integral, read_domain
 from ucde.quadrature.driver import run
 from ucde.quadrature.evaluations import Evaluations
 from ucde.quadrature.measure import Measure
 from ucde.quadrature.result import IntegralResult
+from ucde.quadrature.terms import Term
 from ucde.report import Observer
 from ucde.settings.integrate import MOST_NODES, IntegrateSettings
 
@@ -38,14 +39,18 @@ def integrate(
     Whatever interrupts the run carries the evaluations so far as `.partial`, a table that `resume` takes.
     """
     checked = IntegrateSettings.of(settings)
-    evaluations = _of_callable(problem, domain, log) if callable(problem) else _of_file(problem, domain, log)
+    if callable(problem):
+        evaluations, formula = _of_callable(problem, domain, log), None
+    else:
+        integral = _of_file(problem, domain, log)
+        evaluations, formula = Evaluations.of(integral), Term.of(integral)
     proposal = None if checked.proposal is None else _proposal(checked.proposal, evaluations)
     if resume is not None:
         evaluations.restore(_table(resume, [*evaluations.names, evaluations.column]))
         if checked.rule != "mc" and len(evaluations) > MOST_NODES:
             raise InputError(f"resume: rule={checked.rule} takes at most {MOST_NODES} evaluations; pass fewer rows")
     try:
-        result = run(evaluations, checked, proposal, observer)
+        result = run(evaluations, checked, proposal, observer, formula)
     except BaseException as error:
         error.partial = evaluations.table()  # type: ignore[attr-defined]
         raise
@@ -53,10 +58,10 @@ def integrate(
     return result
 
 
-def _of_file(problem: Any, domain: Any, log: bool) -> Evaluations:
+def _of_file(problem: Any, domain: Any, log: bool) -> Integral:
     if domain is not None or log:
         raise InputError("`domain` and `log` go with a callable; a problem states its own domain and integrand")
-    return Evaluations.of(build_integral(find_source(problem, ("integral",))))
+    return build_integral(find_source(problem, ("integral",)))
 
 
 def _of_callable(function: Callable[..., Any], domain: Any, log: bool) -> Evaluations:

@@ -104,9 +104,7 @@ class Bayes:
         checks = [piece.region.mismatch for piece in self.pieces if piece.update(values)]
         self.mismatch = next(filter(None, checks), None)
         self._rearrange()
-        means, stds = np.array([piece.estimate.in_unit(self.log_unit) for piece in self.pieces]).T
-        doubt = next(filter(None, (piece.estimate.doubt for piece in self.pieces)), "")
-        total = Estimate(float(means.sum()), float(np.hypot.reduce(stds)), self.log_unit, doubt)
+        total = Estimate.sum_of([piece.estimate for piece in self.pieces], self.log_unit)
         self.history.append((len(values), total))
         return replace(total, std=total.std * past_overconfidence(self.history))
 

@@ -13,10 +13,13 @@ from ucde.quadrature.evaluations import Evaluations
 from ucde.quadrature.kernels import kernels_named
 from ucde.quadrature.measure import Measure
 from ucde.quadrature.montecarlo import MonteCarlo
+from ucde.quadrature.poles import pole_power
 from ucde.quadrature.process import EPSILON
 from ucde.quadrature.region import Region
 from ucde.quadrature.result import IntegralResult, in_plain_numbers
-from ucde.quadrature.rule import Estimate, Rule
+from ucde.quadrature.rule import Estimate, Rule, Values
+from ucde.quadrature.splitting import Splitting
+from ucde.quadrature.terms import Term
 from ucde.quadrature.wsabi import Wsabi
 from ucde.report import Observer, Report, Step
 from ucde.settings.integrate import IntegrateSettings
@@ -29,10 +32,15 @@ def run(
     settings: IntegrateSettings,
     proposal: Measure | None = None,
     observer: Observer | None = None,
+    integrand: Term | None = None,
 ) -> IntegralResult:
-    """Adds to `evaluations`, which the caller still has if this raises."""
+    """Adds to `evaluations`, which the caller still has if this raises. `integrand` is its formula, if it has one."""
     began, report = time.perf_counter(), Report()
-    rule = _rule(evaluations, settings, proposal)
+    plain = rule = _rule(evaluations.measure, settings, proposal)
+    if integrand is not None and integrand.may_be_narrow:
+        rule = _watched(rule, integrand, evaluations, settings)
+    if isinstance(plain, MonteCarlo) and len(evaluations):
+        _continue_draws(plain, rule, evaluations.values())
     history: list[tuple[int, Estimate]] = []
     checks: list[tuple[float, int]] = []
     grown = len(evaluations) > 0 or _extend(evaluations, rule, settings)
@@ -55,13 +63,33 @@ def run(
     return result
 
 
-def _rule(evaluations: Evaluations, settings: IntegrateSettings, proposal: Measure | None) -> Rule:
-    measure, rng = evaluations.measure, np.random.default_rng(settings.seed)
+def _watched(rule: Rule, integrand: Term, evaluations: Evaluations, settings: IntegrateSettings) -> Rule:
+    measure = evaluations.measure
+
+    def background_rule() -> Rule:
+        """What is left of a non-negative integrand may be negative, and has no peak for WSABI to gain on."""
+        return rule if settings.rule == "mc" else _rule(measure, settings.model_copy(update={"rule": "bq"}), None)
+
+    def is_enough(estimate: Estimate) -> bool:
+        return _within_tolerance(_in_user_units(estimate, measure), settings)
+
+    integrand = replace(integrand, pole_power=pole_power(integrand, evaluations.names))
+    return Splitting(rule, background_rule, integrand, settings, is_enough)
+
+
+def _continue_draws(sampler: MonteCarlo, rule: Rule, values: Values) -> None:
+    """Pass over the draws that an earlier run has made, among which some may have been guided by the bounds."""
+    nodes = values.nodes
+    if isinstance(rule, Splitting):
+        nodes = nodes[~rule.resume(values)]
+    if not np.allclose(sampler.draw(len(nodes)), nodes, atol=1e-6):
+        raise InputError("resume: Monte Carlo continues only its own draws; use the first run's seed and proposal")
+
+
+def _rule(measure: Measure, settings: IntegrateSettings, proposal: Measure | None) -> Rule:
+    rng = np.random.default_rng(settings.seed)
     if settings.rule == "mc":
-        sampler = MonteCarlo(measure, proposal, rng)
-        if len(evaluations) and not np.allclose(sampler.draw(len(evaluations)), evaluations.values().nodes, atol=1e-6):
-            raise InputError("resume: Monte Carlo continues only its own draws; use the first run's seed and proposal")
-        return sampler
+        return MonteCarlo(measure, proposal, rng)
     prior: dict[str, Any] = {
         "kernels": kernels_named(settings.kernel, settings.degree),
         "length": settings.length_scale,
@@ -89,8 +117,11 @@ def _update(evaluations: Evaluations, rule: Rule, settings: IntegrateSettings) -
     if settings.rule == "wsabi" and not values.logarithmic and values.raw.min() < 0:
         place = evaluations.place(evaluations.points[values.raw.argmin()])
         raise InputError(f"rule=wsabi needs a non-negative integrand, and it is negative at {place}; use rule=bq")
-    estimate = rule.update(values)
-    log_unit = estimate.log_unit + evaluations.measure.log_mass
+    return _in_user_units(rule.update(values), evaluations.measure)
+
+
+def _in_user_units(estimate: Estimate, measure: Measure) -> Estimate:
+    log_unit = estimate.log_unit + measure.log_mass
     rounding = EPSILON * (8 + abs(estimate.log_unit) + abs(log_unit)) * abs(estimate.mean)
     return replace(estimate, std=float(np.hypot(estimate.std, rounding)), log_unit=log_unit)
 
@@ -114,6 +145,8 @@ def _summarise(result: IntegralResult, settings: IntegrateSettings, checks: list
     metrics, warnings, estimate = result.report.metrics, result.report.warnings, result.estimate
     metrics["integral/mean"], metrics["integral/std"] = result.mean, result.std
     metrics["integral/evaluations"] = len(result.evaluations)
+    if isinstance(result.rule, Splitting) and result.rule.is_split:
+        metrics["integral/cells"] = len(result.rule.guided.strata)
     unwritable = estimate.mean != 0 and abs(result.log_mean) > 700
     if result.evaluations.logarithmic or unwritable:
         metrics["integral/log_mean"], metrics["integral/relative_std"] = result.log_mean, result.relative_std

@@ -13,6 +13,7 @@ from scipy import special
 from ucde.problems.integral import Domain
 
 Array = np.ndarray
+THIN = 1e-6  # deviations, within which a normal density is as good as level
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Interval:
     def log_density(self, x: Array) -> Array:
         return np.where((x >= 0) & (x <= 1), 0.0, -np.inf)
 
+    def log_between(self, low: Array, high: Array) -> Array:
+        return np.log(high - low)
+
 
 @dataclass(frozen=True)
 class Normal:
@@ -56,6 +60,14 @@ class Normal:
 
     def log_density(self, x: Array) -> Array:
         return -(x**2 + np.log(2 * np.pi)) / 2
+
+    def log_between(self, low: Array, high: Array) -> Array:
+        """From the nearer tail, or by the midpoint rule where that difference would lose its digits."""
+        middle, half = -np.abs(low + high) / 2, (high - low) / 2
+        inner, outer = special.log_ndtr(middle + half), special.log_ndtr(middle - half)
+        with np.errstate(all="ignore"):
+            exact = inner + np.log(-np.expm1(outer - inner))
+        return np.where(half > THIN, exact, self.log_density(middle) + np.log(2 * half))
 
 
 Axis = Interval | Normal
@@ -94,6 +106,17 @@ class Measure:
 
     def log_density(self, x: Array) -> Array:
         return self._by_axis(lambda axis, column: axis.log_density(column), x).sum(axis=1)
+
+    def log_volume(self, low: Array, high: Array) -> Array:
+        """Of the boxes between these corners."""
+        return np.sum([axis.log_between(*ends) for axis, *ends in zip(self.axes, low.T, high.T)], axis=0)
+
+    def between(self, low: Array, high: Array, levels: Array) -> Array:
+        """The quantiles within the boxes between these corners. A normal's are taken from its nearer tail."""
+        signs = np.where(self.bounded | (low + high < 0), 1, -1)
+        first, last = self.cdf(signs * low), self.cdf(signs * high)
+        exact = signs * self._by_axis(lambda axis, level: axis.quantile(level), first + levels * (last - first))
+        return np.where((high - low > 2 * THIN) & (exact > low) & (exact < high), exact, low + levels * (high - low))
 
     def inside(self, x: Array) -> Array:
         """The points that lie strictly within the limits, since an integrand may be singular on them."""

@@ -1,5 +1,6 @@
 """What every rule receives and returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -44,6 +45,13 @@ class Estimate:
     std: float
     log_unit: float = 0.0
     doubt: str = ""  # why the deviation is infinite, if it is
+
+    @classmethod
+    def sum_of(cls, parts: Sequence["Estimate"], log_unit: float) -> "Estimate":
+        """Of independent parts."""
+        means, stds = np.array([part.in_unit(log_unit) for part in parts]).T
+        doubt = next(filter(None, (part.doubt for part in parts)), "")
+        return cls(float(means.sum()), float(np.hypot.reduce(stds)), log_unit, doubt)
 
     def in_unit(self, log_unit: float) -> tuple[float, float]:
         shift = self.log_unit - log_unit
