@@ -198,7 +198,7 @@ def _function(name: str, inner: Value) -> Value:
         turns = np.pi / 2 * (np.ceil(inner.low / (np.pi / 2)) + np.arange(4)[:, None])
         turns = np.where(np.isfinite(inner.low), turns, np.pi / 2 * np.arange(4)[:, None])
     else:
-        turns = BESIDE_ONE if name in ("asin", "acos", "acosh", "atanh", "log") else BESIDE_ZERO
+        turns = BESIDE_ONE if name in ("asin", "acos", "acosh", "atanh", "log", "absolute") else BESIDE_ZERO
     return _composed(name, *_with_derivative(name), inner, turns)
 
 
