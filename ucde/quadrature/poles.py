@@ -5,9 +5,10 @@ Cells close in on the poles. Those that come clear on the way form shells, whose
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
-from scipy import special
+import sympy
 
 from ucde.errors import SolveError
 from ucde.problems.narrow import SHORTEST
@@ -18,46 +19,67 @@ from ucde.quadrature.terms import Term
 FARTHEST = 10.0  # deviations of a normal; farther out, an overflow would pass for a pole
 NEAREST = 1e-12  # of the domain, for the innermost shell
 SHELL = 16  # the ratio of a shell's outer and inner distance
-COMPARED = 3  # shells, of which the innermost are set against as many before them
-# The least power of the distance with which the masses can be seen to shrink. Thinning blurs it on several variables.
-SLOWEST_ON_A_LINE, SLOWEST_IN_A_BOX = 0.015, 0.06
+COMPARED = 3  # shells on either side of a ratio, on several variables, where thinning blurs a single one
+POLE_GROWTH = 3.0  # over the inner half of the shells, where a logarithm only doubles
+SLOWEST, SLOWEST_STEADY = 0.06, 0.015  # the least powers of the distance that are known to be above zero
+SLOWING = 0.75  # of the power halfway in: it is then on its way to zero, as for 1/(x log x)
 FEWEST_KEPT, MOST_KEPT = 128, 2048
 
 
-def pole_power(term: Term, names: Sequence[str]) -> float:
-    """As in `Term`. A divergent integral is refused."""
-    measure, rng = term.measure, np.random.default_rng(0)
+def pole_power(integrand: Term, names: Sequence[str]) -> float | None:
+    """As in `Term`, where a logarithm counts as no pole. A divergent integral is refused."""
+    measure = integrand.measure
     limits = np.maximum(measure.low, -FARTHEST)[None], np.minimum(measure.high, FARTHEST)[None]
-    near, is_line = Strata.of(term, *limits), len(term.axes) == 1
-    if not near.unbounded.any():
-        return 1.0
-    nearest = max(NEAREST, SHORTEST * np.abs(measure.origin / measure.scale)[term.axes].max())
-    kept = int(np.clip(4 ** (len(term.axes) + 1), FEWEST_KEPT, MOST_KEPT))
-    shells = np.full(max(round(-np.log(nearest) / np.log(SHELL)), 2), -np.inf)
-    for shell in range(len(shells)):
-        for axis in term.axes * (1 if is_line else 2):
-            near, log_mass = _closer(near, axis, SHELL if is_line else int(SHELL**0.5), limits)
-            shells[shell] = np.logaddexp(shells[shell], log_mass)
-            if not len(near):
-                return 1.0
-            if np.isposinf(term.log_least(near.lower, near.upper)).any():
-                raise SolveError(
-                    f"the integrand is beyond the range of floating-point numbers near {_place(near, names)}; "
-                    "keep the domain to where it is finite, or give a very large integrand as its logarithm"
-                )
-            if len(near) > kept:
-                near = near.thinned(np.sqrt(near.most) * (1 + near.unbounded), kept, rng)
-    count = min(COMPARED, len(shells) // 2)
-    outer, inner = special.logsumexp(shells[-2 * count :].reshape(2, count), axis=1)
-    if not np.isfinite(outer + inner):
-        return 1.0
-    power = (outer - inner) / (count * np.log(SHELL))
-    if power < (SLOWEST_ON_A_LINE if is_line else SLOWEST_IN_A_BOX):
+    summands = sympy.Add.make_args(integrand.formula.expression)
+    unbounded = [summand for summand in summands if Strata.of(integrand.part(summand), *limits).unbounded.any()]
+    term = integrand.part(sympy.Add(*unbounded))
+    if not term.axes or (found := _shells(Strata.of(term, *limits), limits, names)) is None:
+        return None
+    near, log_masses, log_heights = found
+    if not log_heights[-1] > log_heights[len(log_heights) // 2] + np.log(POLE_GROWTH):
+        return None
+    is_line = len(term.axes) == 1
+    power = _power(log_masses, 1 if is_line else COMPARED)
+    is_slowing = power < SLOWING * _power(log_masses[: len(log_masses) // 2 + 1], 1)
+    if power < (SLOWEST_STEADY if is_line and not is_slowing else SLOWEST):
         raise SolveError(
             f"the integrand is infinite at {_place(near, names)}, and its mass hardly shrinks on closing in: the "
             "integral diverges, or converges too slowly to compute; leave that place out, or substitute it away"
         )
-    return min(power, 1.0)
+    return float(np.fmin(power, 1))
+
+
+def _shells(near: Strata, limits: tuple[Array, Array], names: Sequence[str]) -> tuple[Strata, Array, Array] | None:
+    """The cells left at the poles, and the logarithms of each shell's least mass and of the height reached within it.
+
+    None if the formula is bounded after all.
+    """
+    term, rng = near.term, np.random.default_rng(0)
+    nearest = max(NEAREST, SHORTEST * np.abs(term.measure.origin / term.measure.scale)[term.axes].max())
+    kept = int(np.clip(4 ** (len(term.axes) + 1), FEWEST_KEPT, MOST_KEPT))
+    cuts = [SHELL] if len(term.axes) == 1 else [round(SHELL**0.5)] * 2
+    log_masses, log_heights = np.full((2, max(round(-np.log(nearest) / np.log(SHELL)), 3)), -np.inf)
+    for shell, pieces, axis in product(range(len(log_masses)), cuts, term.axes):
+        near, log_mass = _closer(near, axis, pieces, limits)
+        if not len(near):
+            return None
+        log_masses[shell] = np.logaddexp(log_masses[shell], log_mass)
+        log_heights[shell] = term.log_least(near.lower, near.upper).max()
+        if log_heights[shell] == np.inf:
+            raise SolveError(
+                f"the integrand is infinite in floating-point numbers near {_place(near, names)}; "
+                "keep the domain to where it is finite, or give a very large integrand as its logarithm"
+            )
+        if len(near) > kept:
+            near = near.thinned(np.sqrt(near.most) * (1 + near.unbounded), kept, rng)
+    return near, log_masses, log_heights
+
+
+def _power(log_masses: Array, count: int) -> float:
+    """From the innermost `count` shells, and as many before them."""
+    count = min(count, len(log_masses) // 2)
+    outer, inner = np.logaddexp.reduce(log_masses[-2 * count :].reshape(2, count), axis=1)
+    return (float(outer) - float(inner)) / (count * np.log(SHELL)) if outer > -np.inf else np.inf
 
 
 def _closer(near: Strata, axis: int, pieces: int, limits: tuple[Array, Array]) -> tuple[Strata, float]:

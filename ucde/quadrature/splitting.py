@@ -17,7 +17,6 @@ from ucde.settings.integrate import IntegrateSettings
 TO_FIND, TO_CONVERGE = 0.55, 0.8
 # The relative deviation that a rule reaches on features that suit it.
 RESOLVED_ON_A_LINE, RESOLVED_IN_A_BOX = 1e-4, 2e-2
-WEAKEST_POLE = 0.9  # as `Term.pole_power`: a logarithm is left to the rule, and any stronger pole is not
 FEWEST_DRAWS = 8  # in a batch
 
 
@@ -107,11 +106,9 @@ class Splitting:
         survey, values, budget = self.survey, self.values, self.settings.budget
         if not survey.features.axes:
             return estimate
-        if self.integrand.pole_power < WEAKEST_POLE:
+        if self.integrand.pole_power is not None:  # no process or plain draw can judge the mass at a pole
             return None
-        with np.errstate(over="ignore", divide="ignore"):
-            log_unit = survey.log_unit if values.logarithmic else 0.0
-            unseen = float(np.exp(np.log(survey.unseen(values.nodes)) + log_unit - estimate.log_unit))
+        unseen = Estimate(0.0, 1.0, survey.log_unseen(values.nodes)).in_unit(estimate.log_unit)[1]
         widened = replace(estimate, std=float(np.hypot(estimate.std, unseen)))
         resolved = RESOLVED_ON_A_LINE if len(survey.features.axes) == 1 else RESOLVED_IN_A_BOX
         is_slow = len(values) >= TO_CONVERGE * budget and widened.std > resolved * abs(estimate.mean)

@@ -10,8 +10,8 @@ from ucde.quadrature.measure import Array
 from ucde.quadrature.terms import Term
 
 FAMILIES = 32  # groups of cells, whose spread shows what thinning has cost
-MOST_HALVINGS = 70  # for each variable
-IGNORED = 1e-6  # a cell whose priority is this far behind the first waits for a later round
+MOST_ROUNDS = 100  # for each variable
+CHOSEN = (0.5, 0.85)  # cells above the mean are halved, but between a half and about a seventh of them all
 WIDEST = 0.02  # of a cell's slack: the bonus for halving its longest side, which decides where no halving gains
 
 
@@ -127,16 +127,15 @@ def refined(
     cells: Strata, is_done: Callable[[Strata], bool], most: int, rng: np.random.Generator, power: float = 1.0
 ) -> Strata:
     """Halve the cells with the most slack, and keep them under `most`. A `power` below 1 favours the light ones."""
-    for _ in range(MOST_HALVINGS * len(cells.term.axes)):
+    for _ in range(MOST_ROUNDS * len(cells.term.axes)):
         if not cells.slack.any() or is_done(cells):
             break
         if len(cells) > most:
             cells = cells.thinned(cells.most**power, most // 2, rng)
         priority = cells.slack * (cells.most + 1e-300) ** (power - 1)
         priority *= cells.term.can_halve(cells.low, cells.high).any(axis=1)
-        median = np.median(priority[priority > 0]) if priority.any() else np.inf
-        chosen = priority >= max(median, IGNORED * priority.max())
-        if not chosen.any():
+        if not priority.any():
             break
+        chosen = priority >= np.clip(priority.mean(), *np.quantile(priority[priority > 0], CHOSEN))
         cells = cells[~chosen & (cells.most > 0)] + cells[chosen].halved()
     return cells

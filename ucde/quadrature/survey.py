@@ -1,25 +1,21 @@
 """Which terms of a formula may hide something between the nodes, and how much of it the nodes have not seen."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import sympy
-from scipy.spatial import KDTree
 
 from ucde.problems import narrow
 from ucde.problems.functions import Switch
-from ucde.problems.intervals import Bound
 from ucde.quadrature.measure import Array
 from ucde.quadrature.rule import Values
 from ucde.quadrature.strata import Strata, refined
 from ucde.quadrature.terms import Term
+from ucde.quadrature.unseen import Places, unseen_mass
 
 FIRST_CUTS = {1: 8, 2: 4, 3: 2}  # of each axis, by their number, so that the first nodes put a few in every cell
 TAILS = np.array([5.0, 10.0])  # further cuts of a normal axis, in deviations
 MOST_CELLS = 1_500  # for the finder, and for following the mass where the finder runs out of cells
-MOST_NODES = 2_000  # that the cells are compared with
-SURPRISE = 3.0  # times its range at the nearest nodes, by which a part must leave that range to count as unseen
 LEAST_SHARE = 1e-12  # of the integral, below which a narrow part is lost in rounding
 LEVELLING = 16  # the first nodes, at which a plateau is read off
 LOOSE = 0.5  # the slack, over the mass, at which cells show where the mass lies
@@ -85,39 +81,20 @@ class Survey:
         return bool(len(self._cells) > len(_first_cells(self.features)[0]) or self._cells.is_unresolved.any())
 
     @cached_property
-    def _places(self) -> tuple[Array, Array, Array, Array]:
-        """Cells by their corners, their weighted volumes, and whether each is too wide for its centre to speak for it."""
+    def _places(self) -> Places:
+        """The finder's cells, or on many variables, where it runs out of them, cells that follow the mass."""
         cells, measure = self._cells, self.features.measure
         if not cells.is_unresolved.any() or len(self.features.axes) < 3:
             low, high = (measure.to_standard(corner.T) for corner in (cells.low, cells.high))
-            return low, high, np.exp(measure.log_volume(low, high)), cells.is_unresolved
+            return Places(low, high, measure.log_volume(low, high), cells.is_unresolved)
         strata = refined(Strata.whole(self.features), _shows_mass, MOST_CELLS, np.random.default_rng(0), power=0.5)
-        volumes = np.exp(strata.log_volume + strata.log_weight)
-        return strata.low, strata.high, volumes, np.full(len(strata), not _shows_mass(strata))
+        is_coarse = np.full(len(strata), not _shows_mass(strata))
+        return Places(strata.low, strata.high, strata.log_volume + strata.log_weight, is_coarse)
 
-    def unseen(self, nodes: Array) -> float:
-        """The mass that parts of the features add where they are far from their values at the nearest nodes.
-
-        It is in the survey's unit for a logarithm, and in plain numbers otherwise.
-        """
-        low, high, volumes, is_coarse = self._places
-        term, nodes = self.features.plain(self.log_unit), nodes[-MOST_NODES:]
-        span, axes, count = term.measure.span, term.axes, len(low)
-        ranks = np.arange(min(2 * len(axes) + 2, len(nodes))) + 1
-        nearest = KDTree((nodes / span)[:, axes]).query(((low + high) / (2 * span))[:, axes], ranks)[1].T
-        whole, heights = term.over(np.vstack([low, nodes]), np.vstack([high, nodes])), np.zeros(count)
-        with np.errstate(all="ignore"):
-            for part, gain in _parts(whole, np.ones(len(whole.low))):
-                seen = part.centre[count:][nearest]
-                least, most = seen.min(axis=0), seen.max(axis=0)
-                jumps = is_coarse | ~np.isfinite(part.slack[:, :count]).all(axis=0)
-                lower, upper = (np.where(jumps, end[:count], part.centre[:count]) for end in (part.low, part.high))
-                departure = np.maximum(upper - most, least - lower)
-                is_unseen = departure > SURPRISE * (most - least) + narrow.NEGLIGIBLE * np.abs(most)
-                # A pole has no height, and `pole_power` speaks for it.
-                height = np.where(is_unseen & ~(jumps & np.isinf(departure)), gain[:count] * departure, 0)
-                heights = np.fmax(heights, height if part is whole else np.minimum(height, whole.magnitude[:count]))
-            return float(np.nansum(volumes * heights))
+    def log_unseen(self, nodes: Array) -> float:
+        """The logarithm of the features' mass that these nodes give no sign of."""
+        mass = unseen_mass(self.features.plain(self.log_unit), self._places, nodes)
+        return float(np.log(mass)) + self.features.logarithmic * self.log_unit if mass else -np.inf
 
 
 def _first_cells(term: Term) -> tuple[Array, Array]:
@@ -144,11 +121,3 @@ def _masses(term: Term, cells: narrow.Cells, heights: Array) -> Array:
 
 def _shows_mass(strata: Strata) -> bool:
     return bool(strata.slack.sum() < LOOSE * strata.least.sum())
-
-
-def _parts(bound: Bound, gain: Array) -> Iterator[tuple[Bound, Array]]:
-    """Each with a bound on the derivative of the whole by it."""
-    yield bound, gain
-    for operand, factor in zip(bound.operands, bound.gains):
-        if operand.operands:
-            yield from _parts(operand, gain * factor)

@@ -24,7 +24,7 @@ class Term:
     formula: Formula
     measure: Measure
     logarithmic: bool = False
-    pole_power: float = 1.0  # of the distance, with which the mass around its poles shrinks; 1 for a bounded one
+    pole_power: float | None = None  # of the distance, as which the mass around its poles shrinks, if it has any
 
     @classmethod
     def of(cls, integral: Integral) -> "Term":
@@ -77,7 +77,7 @@ class Term:
             finite = logs[np.isfinite(logs)]
             least = self.log_least(lower, upper)
             least = np.where(np.isfinite(least), least, np.median(finite) if len(finite) else 0.0)
-            logs = np.where(is_infinite, least + np.log(POLE_MARGIN / self.pole_power), logs)
+            logs = np.where(is_infinite, least + np.log(POLE_MARGIN / (self.pole_power or 1)), logs)
         return np.where(self.logarithmic | (bounds > 0), 1.0, -1.0), logs
 
     def can_halve(self, low: Array, high: Array) -> Array:
