@@ -9,7 +9,7 @@ from scipy import special
 
 from ucde.errors import SolveError
 from ucde.filters.posterior import FilterPosterior
-from ucde.geometry.routes import Route, relaxed
+from ucde.geometry.polygons import Route, relaxed
 from ucde.geometry.solving import GeodesicSolver
 from ucde.inputs.ensemble import error_scores, moments, quantiles
 from ucde.inputs.family import Solutions

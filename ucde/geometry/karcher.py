@@ -10,7 +10,8 @@ from ucde.errors import SolveError
 from ucde.filters.posterior import FilterPosterior
 from ucde.geometry.geodesic import Belief, velocity_of
 from ucde.geometry.metric import norms
-from ucde.geometry.routes import Roadmap, Route, images
+from ucde.geometry.polygons import Route
+from ucde.geometry.routes import Roadmap, images
 from ucde.geometry.solving import EVEN, ROUNDING, SLACK, GeodesicSolver
 from ucde.marginals import Array
 from ucde.report import Observer, Step
@@ -111,7 +112,7 @@ class Descent:
     def _first(self, tolerance: float, checked: bool) -> _Iterate:
         """Straight lines will do as first guesses, since every path is put to the test before the descent ends."""
         point = self._first_point()
-        lines = [Route(np.linspace(point, images(point, end, self.periods)[0], 4), np.inf) for end in self.points]
+        lines = [Route.evenly(np.linspace(point, images(point, end, self.periods)[0], 4), np.inf) for end in self.points]
         if not len(self.data):
             with suppress(SolveError):
                 paths = [self.solver.shortest([line], tolerance, checked) for line in lines]
@@ -137,8 +138,8 @@ class Descent:
     def _routed(self, point: Array, tolerance: float, checked: bool, known: _Iterate | None = None) -> _Iterate:
         """With the shortest path to each point. A path that was followed from afar may no longer be that."""
         ends = [images(point, end, self.periods) for end in self.points]
-        roadmap, paths = Roadmap(self.solver.metric, point, np.concatenate(ends), self.data), []
-        rivals = [Route(path.mean(EVEN), length) for path, length in zip(known.paths, known.distances)] if known else []
+        roadmap, paths = Roadmap(self.solver.metric, point, ends, self.data, self.periods), []
+        rivals = [Route.evenly(path.mean(EVEN), length) for path, length in zip(known.paths, known.distances)] if known else []
         for index, copies in enumerate(ends):
             routes = roadmap.routes(copies, rivals[index] if known else None)
             if known and not (routes and SLACK * routes[0].length < rivals[index].length):

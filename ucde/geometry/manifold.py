@@ -39,7 +39,7 @@ class Manifold:
         """The shortest path. Along a periodic coordinate it may end whole periods away from `end`."""
         first = self._point(start, "from")
         ends = images(first, self._point(end, "to"), self.chart.periods)
-        routes = Roadmap(self.metric, first, np.array(ends), self._data).routes(ends)
+        routes = Roadmap(self.metric, first, [ends], self._data, self.chart.periods).routes(ends)
         return geodesic_of(self._solver, self._solver.shortest(routes, self.settings.tolerance), routes, self.settings)
 
     def shoot(self, start: Any, velocity: Any) -> Geodesic:

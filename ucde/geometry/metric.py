@@ -83,7 +83,7 @@ class Metric:
 
     def push(self, points: Array, vectors: Array) -> Array:
         """The gradient of vᵀ g v with respect to the point. The caller has evaluated the metric there already."""
-        arguments = [*points.T, *np.moveaxis(vectors, -1, 0), *self.values]
+        arguments = [*np.moveaxis(points, -1, 0), *np.moveaxis(vectors, -1, 0), *self.values]
         return evaluate(list(self._forces[0]), [*self._x, *self._v, *self._symbols], arguments)
 
     def require_valid(self, points: Array, where: str) -> None:

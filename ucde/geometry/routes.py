@@ -1,36 +1,25 @@
 """Rough short curves. A geodesic is only locally straight, so which one the solver finds depends on where it starts."""
 
-from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import numpy as np
-from scipy.linalg import solveh_banded
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
+from ucde.geometry import roads
 from ucde.geometry.metric import Metric, norms
+from ucde.geometry.polygons import Route, measured, relaxed
 from ucde.inputs.ensemble import even_points
 from ucde.marginals import Array
 
 NODES, NEIGHBOURS, MOST_SITES = 512, 14, 2_000
-FEWEST_SEGMENTS, MOST_SEGMENTS = 12, 192
-SMOOTH = 2.5  # the most that the speed may vary along a segment, which otherwise may have jumped a singularity
-SETTLED, POLISHED = 3e-4, 1e-7  # of the energy that a further step may still promise; the solver does the rest
+MARGIN = 1.2  # half the first box, in spans of the sites
+RIM = 0.9  # of half the box, beyond which a node counts as on its boundary
+DOUBLINGS = (0, 1, 2, 4, 7, 10)  # of the box, tried in turn
+RAMPS = 6  # edges from each node to the roads, and from each point on a road to the other nodes
 RIVAL = 1.3  # a route that starts this much longer than the best relaxed one is not worth relaxing
-
-
-@dataclass(frozen=True)
-class Route:
-    """A polygon at about constant speed. Its length bounds the distance from above."""
-
-    nodes: Array
-    length: float  # infinite if it cannot be trusted
-
-    def runs_beside(self, nodes: Array) -> bool:
-        own = _at(self.nodes, np.linspace(0, 1, len(self.nodes)), np.linspace(0, 1, len(nodes)))
-        spans = np.ptp(np.vstack([own, nodes]), axis=0)
-        return bool((np.abs(own - nodes) <= 0.15 * spans + 1e-12 * np.abs(own)).all())
 
 
 def images(start: Array, end: Array, periods: Array) -> list[Array]:
@@ -43,109 +32,130 @@ def images(start: Array, end: Array, periods: Array) -> list[Array]:
     return [np.array(choice) for choice in product(*choices)]
 
 
-class Roadmap:
-    """Shortest ways from one start through a graph on the ends, the data and points spread around them."""
+@cache
+def _spread(size: int, doublings: int) -> tuple[Array, Array]:
+    """Points in [-1, 1] and in shells around it, each twice as wide, and the edges between neighbours."""
+    cube = 2 * even_points(NODES, size, np.random.default_rng(0)) - 1
+    shell = cube[np.abs(cube).max(axis=1) > 0.5]
+    points = np.vstack([cube, *(2**level * shell for level in range(1, doublings + 1))])
+    return points, np.unique(np.sort(_edges(points, points, NEIGHBOURS + 1), axis=0), axis=1)
 
-    def __init__(self, metric: Metric, start: Array, ends: Array, data: Array) -> None:
-        self.metric, self.start = metric, start
-        sites = np.vstack([start, ends, data[:: len(data) // MOST_SITES + 1]])
+
+def _edges(tails: Array, heads: Array, count: int) -> Array:
+    """From each of the first points to the nearest of the second, as two rows of indices."""
+    nearest = KDTree(heads).query(tails, np.arange(min(count, len(heads))) + 1)[1]
+    return np.array([np.repeat(np.arange(len(tails)), nearest.shape[1]), nearest.ravel()])
+
+
+class Roadmap:
+    """Shortest ways from one start through a graph on the ends, the data and points spread around them.
+
+    A path that leaves the graph's box is at least as long as the ways from both its ends to the boundary, whatever the
+    metric is outside. The box grows until those add up to more than the way within. Narrow features are looked into on
+    the same condition.
+    """
+
+    def __init__(self, metric: Metric, start: Array, ends: list[list[Array]], data: Array, periods: Array) -> None:
+        """`ends` holds the images of each end."""
+        self.metric, self.start, self._periods = metric, start, periods
+        self._groups = np.cumsum([1, *map(len, ends)])
+        self._sites = np.vstack([start, *ends, data[:: len(data) // MOST_SITES + 1]])
         with np.errstate(all="ignore"):
             units = np.einsum("ii->i", metric(start[None])[0]) ** -0.5
-        spans = np.ptp(sites, axis=0)
-        spans = np.maximum(spans, np.nan_to_num(0.7 * units * (spans / units).max())) + 1e-300
-        spread = 2.4 * (even_points(NODES, metric.size, np.random.default_rng(0)) - 0.5)
-        nodes = np.vstack([sites, (sites.min(axis=0) + sites.max(axis=0)) / 2 + spans * spread])
-        matrices, scaled = metric(nodes), (nodes - start) / spans
-        self.nodes, self._tree = nodes, KDTree(scaled)
-        self._spans = spans
-        tails, heads = np.repeat(np.arange(len(nodes)), NEIGHBOURS), self._tree.query(scaled, NEIGHBOURS + 1)[1][:, 1:]
-        heads = heads.ravel()
-        speeds = np.array([norms(matrices[side], nodes[heads] - nodes[tails]) for side in (tails, heads)])
-        usable = np.isfinite(speeds).all(axis=0)
-        graph = csr_array((speeds.mean(axis=0)[usable] + 1e-300, (tails[usable], heads[usable])), (len(nodes),) * 2)
-        self._before = dijkstra(graph, directed=False, indices=0, return_predecessors=True)[1]
+        spans = np.ptp(self._sites, axis=0)
+        self._half = MARGIN * np.maximum(spans, np.nan_to_num(0.7 * units * (spans / units).max())) + 1e-300
+        self._centre = (self._sites.min(axis=0) + self._sites.max(axis=0)) / 2
+        self._formula, self._roads = roads.formula_of(metric), self._sites[:0]
+        self.is_narrow = False  # whether a narrow feature is within reach
+        self._trees: list[tuple[Array, Array, Array]] = []  # nodes, distances and predecessors, of each graph
+        for doublings in DOUBLINGS:
+            self._search(doublings)
+            if not self._may_gain(np.abs(self._scaled(self._nodes)).max(axis=1) > RIM * 2**doublings):
+                break
 
-    def way_to(self, end: Array) -> Array | None:
-        node, way = self._tree.query((end - self.start) / self._spans)[1], [end]
-        while node > 0:
-            way.append(self.nodes[node])
-            node = self._before[node]
-        return np.array([self.start, *way[::-1]]) if node == 0 else None
+    def _scaled(self, points: Array) -> Array:
+        return (points - self._centre) / self._half
+
+    def _search(self, doublings: int) -> None:
+        spread, among = _spread(self.metric.size, doublings)
+        nodes, self._reach = np.vstack([self._sites, self._centre + self._half * spread]), self._half * 2**doublings
+        scaled = self._scaled(nodes)
+        edges = np.hstack([_edges(scaled[: len(self._sites)], scaled, NEIGHBOURS + 1), among + len(self._sites)])
+        self._trees = []
+        self._connect(nodes, edges, self._trapezoid(nodes, edges))
+        if self._formula is None:
+            return
+        low, high = roads.suspect_cells(self._formula, self._centre - self._reach, self._centre + self._reach)
+        is_near = (np.abs(nodes[..., None] - (low + high) / 2) <= high - low).all(axis=1).any(axis=1)
+        if low.size and (self.is_narrow or self._may_gain(is_near)):
+            self._roads = np.vstack([self._roads, roads.road_points(self.metric, self._formula, low, high)])
+            self.is_narrow = True
+        if self.is_narrow:
+            self._connect_roads(nodes, edges)
+
+    def _connect_roads(self, nodes: Array, edges: Array) -> None:
+        """A road may bend away from a short chord between two of its points, so that is measured at its ends."""
+        assert self._formula is not None
+        count, chords = len(nodes), edges[:, :0]
+        if len(self._roads):
+            scaled, on_roads = self._scaled(nodes), self._scaled(self._roads)
+            chords = count + _edges(on_roads, on_roads, NEIGHBOURS + 1)
+            ramps = np.hstack([_edges(scaled, on_roads, RAMPS), _edges(on_roads, scaled, RAMPS)[::-1]])
+            edges = np.hstack([edges, np.unique(ramps, axis=1) + np.array([[0], [count]])])
+        nodes = np.vstack([nodes, self._roads])
+        lengths = roads.resolved_lengths(self.metric, self._formula, *nodes[edges])
+        self._connect(nodes, np.hstack([edges, chords]), np.r_[lengths, self._trapezoid(nodes, chords)])
+
+    def _trapezoid(self, nodes: Array, edges: Array) -> Array:
+        tails, heads = nodes[edges]
+        return norms(self.metric(nodes)[edges], heads - tails).mean(axis=0)
+
+    def _connect(self, nodes: Array, edges: Array, lengths: Array) -> None:
+        usable = np.isfinite(lengths)
+        self._nodes = nodes
+        self._graph = csr_array((lengths[usable] + 1e-300, tuple(edges[:, usable])), (len(nodes),) * 2)
+        self._trees.append((nodes, *dijkstra(self._graph, directed=False, indices=0, return_predecessors=True)))
+
+    def _may_gain(self, is_marked: Array) -> bool:
+        """Whether the way to some end would be shorter if travel between the marked nodes were free."""
+        if not is_marked.any():
+            return False
+        escapes = dijkstra(self._graph, directed=False, indices=np.flatnonzero(is_marked), min_only=True)
+        to_marks, within = (
+            np.minimum.reduceat(lengths[: self._groups[-1]], self._groups[:-1])
+            for lengths in (escapes, self._trees[-1][1])
+        )
+        return bool((escapes[0] + to_marks < within).any())
+
+    def _ways(self, ends: list[Array]) -> list[Array]:
+        """Through each graph, to the ends and to their further images, unless those are much farther."""
+        turns = np.array(list(product(*([0, -period, period] if period else [0] for period in self._periods))))
+        others = [end for end in ends[0] + turns if not any(np.allclose(end, known) for known in ends)]
+        ends = ends + [end for end in others if (np.abs(end - self._centre) < self._reach).all()]
+        ways = []
+        for nodes, distances, before in self._trees:
+            nearest = [int((((nodes - end) / self._half) ** 2).sum(axis=1).argmin()) for end in ends]
+            for end, node in zip(ends, nearest):
+                if distances[node] <= RIVAL * distances[nearest].min() < np.inf:
+                    way = [end]
+                    while (node := before[node]) > 0:
+                        way.append(nodes[node])
+                    ways.append(np.array([self.start, *way[::-1]]))
+        return ways
 
     def routes(self, ends: list[Array], rival: Route | None = None) -> list[Route]:
         """To any of the ends, the shortest first, without those that run beside the `rival` or cannot beat it."""
-        ways = [way for end in ends if (way := self.way_to(end)) is not None]
-        ways += [] if rival else [np.array([self.start, end]) for end in ends]
+        ways = self._ways(ends) + ([] if rival else [np.array([self.start, end]) for end in ends])
         found: list[Route] = []
-        for length, nodes in sorted((_evened(self.metric, way, FEWEST_SEGMENTS) for way in ways), key=lambda x: x[0]):
+        for way in sorted(map(self._measured, ways), key=lambda way: way.length):
             rivals = [route for route in (rival, *found) if route and route.length < np.inf]
-            if not any(length > RIVAL * route.length or route.runs_beside(nodes) for route in rivals):
-                found.append(relaxed(self.metric, nodes))
+            if self.is_narrow:  # a way may be far from its best, and run beside another on a different road
+                found.append(self._measured(relaxed(self.metric, way.nodes).nodes))
+            elif not any(way.length > RIVAL * route.length or route.runs_beside(way) for route in rivals):
+                found.append(relaxed(self.metric, way.nodes))
         return sorted(found, key=lambda route: route.length)
 
-
-def _evened(metric: Metric, way: Array, segments: int) -> tuple[float, Array]:
-    """The length of a polygon, and new nodes at equal distances along it."""
-    nodes = _at(
-        way, np.arange(len(way)), np.linspace(0, len(way) - 1, (len(way) - 1) * -(-segments // (len(way) - 1)) + 1)
-    )
-    lengths = norms(metric((nodes[1:] + nodes[:-1]) / 2), np.diff(nodes, axis=0))
-    distances = np.r_[0, np.cumsum(np.nan_to_num(lengths, nan=1.0) + 1e-300)]
-    evened = _at(nodes, distances, np.linspace(0, distances[-1], segments + 1))
-    evened[[0, -1]] = way[[0, -1]]
-    return float(np.nan_to_num(lengths.sum(), nan=np.inf)), evened
-
-
-def _at(nodes: Array, places: Array, wanted: Array) -> Array:
-    return np.column_stack([np.interp(wanted, places, column) for column in nodes.T])
-
-
-def relaxed(metric: Metric, nodes: Array) -> Route:
-    """Lower the polygon's energy, with more nodes for as long as its segments are too coarse for the metric."""
-    while True:
-        nodes, matrices = _descend(metric, nodes)
-        steps, middles = np.diff(nodes, axis=0), (nodes[1:] + nodes[:-1]) / 2
-        speeds = np.array([norms(at, steps) for at in (matrices[:-1], metric(middles), matrices[1:])])
-        length = float((np.array([1, 4, 1]) / 6 @ speeds).sum())
-        bends = np.abs(np.array([1, -2, 1]) @ speeds).sum()
-        if (speeds.max(axis=0) <= SMOOTH * speeds.min(axis=0)).all() and bends <= 0.05 * length:
-            return Route(nodes, length)
-        if len(steps) >= MOST_SEGMENTS or not np.isfinite(length):
-            return Route(nodes, np.inf)
-        nodes = _evened(metric, nodes, 2 * len(steps))[1]
-
-
-def polished(metric: Metric, route: Route) -> Array:
-    """Nodes far closer to the geodesic, for where the solver does not converge from the route's own."""
-    return _descend(metric, _evened(metric, route.nodes, 4 * (len(route.nodes) - 1))[1], POLISHED)[0]
-
-
-def _descend(metric: Metric, nodes: Array, settled: float = SETTLED) -> tuple[Array, Array]:
-    """Gauss-Newton on E = Σ Δᵢᵀ (gᵢ + gᵢ₊₁) Δᵢ / 2, whose curvature leaves out the metric's own derivatives."""
-
-    def energy(nodes: Array) -> tuple[float, Array]:
-        matrices = metric(nodes)
-        return float((norms((matrices[1:] + matrices[:-1]) / 2, np.diff(nodes, axis=0)) ** 2).sum()), matrices
-
-    size, (level, matrices), share = metric.size, energy(nodes), 1.0
-    for _ in range(100 if 0 < level < np.inf else 0):
-        steps, blends = np.diff(nodes, axis=0), (matrices[1:] + matrices[:-1]) / 2
-        momenta = np.einsum("nij,nj->ni", blends, steps)
-        pushes = metric.push(nodes[1:-1], np.array([steps[:-1], steps[1:]])).mean(axis=0)
-        gradient = np.nan_to_num(momenta[:-1] - momenta[1:] + pushes / 2)
-        columns = np.concatenate([blends[:-1] + blends[1:], -blends[1:]], axis=1)
-        columns[-1, size:] = 0
-        bands = np.stack([np.pad(columns[:, j:, j], ((0, 0), (0, j))) for j in range(size)], axis=1)
-        direction = solveh_banded(bands.reshape(-1, 2 * size).T, gradient.ravel(), lower=True).reshape(-1, size)
-        if (gradient * direction).sum() < settled * level:
-            break
-        share = min(1.0, 2 * share)
-        while share > 1e-6:
-            trial = nodes - share * np.pad(direction, ((1, 1), (0, 0)))
-            if (reached := energy(trial))[0] < level:
-                break
-            share /= 3
-        else:
-            break
-        nodes, (level, matrices) = trial, reached
-    return nodes, matrices
+    def _measured(self, nodes: Array) -> Route:
+        if self._formula is not None and self.is_narrow:
+            nodes = roads.resolved_polygon(self._formula, nodes)
+        return measured(self.metric, nodes)

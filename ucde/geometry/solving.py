@@ -1,5 +1,7 @@
 """The geodesic equation on s in [0, 1], handed to the Gauss-Markov solver with its ends as parameters."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -8,15 +10,17 @@ import numpy as np
 import sympy
 from numpy.polynomial.legendre import leggauss
 from scipy.fft import dst
-from scipy.interpolate import make_interp_spline
+from scipy.interpolate import PchipInterpolator, make_interp_spline
 from scipy.linalg import block_diag
 
 from ucde.errors import SolveError
+from ucde.filters.iterated import units_of
+from ucde.filters.meshes import at_nodes, spread_nodes
 from ucde.filters.path import Path
 from ucde.filters.posterior import FilterPosterior
 from ucde.filters.solver import Solver
 from ucde.geometry.metric import Metric, norms
-from ucde.geometry.routes import Route, polished
+from ucde.geometry.polygons import POLISHED, Route, relaxed
 from ucde.marginals import Array
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term, parameter_symbol, variable_symbol
@@ -24,6 +28,9 @@ from ucde.settings.solve import SolveSettings
 
 SLACK = 1.01  # by which a geodesic may be longer than a polygon's estimated length
 MAX_STEPS = 4_000
+GRADED = 16  # the ratio of steps beyond which an even mesh would not do as a start
+LAYERED = 200  # the same for the mesh of a solution, which is graded at its ends in any case
+DENSER = 3  # times the nodes of a polished polygon, for a last attempt
 WAVES = 31
 ROUNDING = 1e-14
 # Gauss's rules of four and of three nodes, each as weights on all seven.
@@ -37,7 +44,7 @@ class GeodesicSolver:
 
     def __init__(self, metric: Metric) -> None:
         self.metric = metric
-        self._solvers: dict[tuple[Problem, bool], Solver] = {}
+        self._solvers: dict[tuple[Problem, bool, int], Solver] = {}
 
     def given(self, values: Array) -> "GeodesicSolver":
         """For other values of the metric's parameters, with all that has been prepared."""
@@ -88,11 +95,11 @@ class GeodesicSolver:
     def _solve(
         self, problem: Problem, parameters: Array, tolerance: float, checked: bool, guess: Path | None = None
     ) -> FilterPosterior:
-        if (problem, checked) not in self._solvers:
-            limit = MAX_STEPS if problem.start is None else 25 * MAX_STEPS
+        limit = 25 * MAX_STEPS if guess is None else 5 * MAX_STEPS if guess.keeps_mesh else MAX_STEPS
+        if (problem, checked, limit) not in self._solvers:
             settings = SolveSettings(calibration="error" if checked else "global", max_steps=limit)
-            self._solvers[problem, checked] = Solver(problem, settings)
-        solver = self._solvers[problem, checked]
+            self._solvers[problem, checked, limit] = Solver(problem, settings)
+        solver = self._solvers[problem, checked, limit]
         start = FilterPosterior(problem, parameters, solver.settings, guess, {}, None) if guess else None
         with np.errstate(all="ignore"):
             solved = solver(parameters, tolerance=tolerance, start=start)
@@ -108,14 +115,24 @@ class GeodesicSolver:
         values = np.r_[self.metric.values, start, end, waves.ravel()]
         return self._solve(self._two_point, values, tolerance, checked, guess)
 
-    def _along(self, route: Route, tolerance: float, checked: bool) -> FilterPosterior:
-        start, end = route.nodes[[0, -1]]
-        try:
-            return self._join(start, end, _as_path(route.nodes), tolerance, checked)
-        except SolveError:
-            if not np.isfinite(route.length):
-                raise
-        return self._join(start, end, _as_path(polished(self.metric, route)), tolerance, checked)
+    def _along(self, route: Route, tolerance: float, checked: bool, bound: float) -> tuple[FilterPosterior, float] | None:
+        """The geodesic that the route leads to and its length, unless the solver fails or that is over `bound`."""
+        for guess in _guesses(self.metric, route):
+            with suppress(SolveError):
+                solved = self._join(route.nodes[0], route.nodes[-1], guess, tolerance, checked)
+                length, doubt = self._rough_length(solved)
+                if length - doubt <= SLACK * bound:
+                    return solved, length
+        return None
+
+    def _rough_length(self, solved: FilterPosterior) -> tuple[float, float]:
+        s = (solved.path.mesh[1:] + solved.path.mesh[:-1]) / 2
+        points = solved.mean(s)
+        matrices = self.metric(points)
+        speeds = norms(matrices, solved.mean(s, 1))
+        steps = np.diff(solved.path.mesh)
+        length = float(steps @ speeds)
+        return length, steps @ np.abs(speeds - length) + ROUNDING * norms(matrices, points).max()
 
     def moved(self, solved: FilterPosterior, start: Array, tolerance: float, checked: bool) -> FilterPosterior:
         """The geodesic next to this one, from a start that may have moved."""
@@ -123,29 +140,28 @@ class GeodesicSolver:
         states, shift = path.states.copy(), start - path.states[0, 0]
         states[:, 0] += (1 - path.mesh[:, None]) * shift
         states[:, 1] -= path.units[:, None] * shift
-        return self._join(start, end, Path(path.mesh, path.units, states), tolerance, checked)
+        guess = Path(path.mesh, path.units, states)
+        if _is_graded(path.mesh, LAYERED):  # every other node, since a checked solve has halved its steps
+            kept = np.union1d(path.mesh[::2], 1.0)
+            guess = replace(_as_path(Route(guess(kept), kept, np.inf)), keeps_mesh=True)
+        return self._join(start, end, guess, tolerance, checked)
 
     def shortest(self, routes: list[Route], tolerance: float, checked: bool = True) -> FilterPosterior:
         """The shortest of the geodesics that the routes lead to. It must not be longer than any of them."""
         best, least, bound = None, np.inf, routes[0].length
         for route in routes:
-            if best and (route.length > SLACK**2 * least or route.runs_beside(best.mean(EVEN))):
+            if best and route.length > SLACK**2 * least:
                 continue
-            try:
-                solved = self._along(route, tolerance, checked)
-            except SolveError:
+            if best and not _is_graded(route.places) and route.runs_beside(Route.evenly(best.mean(EVEN), least)):
                 continue
-            s = (solved.path.mesh[1:] + solved.path.mesh[:-1]) / 2
-            points = solved.mean(s)
-            matrices = self.metric(points)
-            speeds = norms(matrices, solved.mean(s, 1))
-            length, doubt = speeds.mean(), speeds.std() + ROUNDING * norms(matrices, points).max()
-            if length < least and length - doubt <= SLACK * bound:
-                best, least = solved, length
+            if (found := self._along(route, tolerance, checked, bound)) and found[1] < least:
+                best, least = found
         if best is None:
+            way = f", although a way of length {bound:.4g} exists" if np.isfinite(bound) else ""
             raise SolveError(
-                "no shortest geodesic was found: the way may cross a singular point of the coordinates, such as a "
-                "pole, or the ends may be joined by many such paths; move an end, or declare an angle `periodic`"
+                f"no shortest geodesic was found{way}: it may cross a jump of the metric or a singular point of the "
+                "coordinates, such as a pole, or follow too thin a valley, or the ends may be joined by many such "
+                "paths; smooth the metric, move an end, or declare an angle `periodic`"
             )
         return best
 
@@ -169,8 +185,29 @@ class GeodesicSolver:
         return float(length), float(abs(length - rough) + 10 * squared + rounding)
 
 
-def _as_path(nodes: Array) -> Path:
-    mesh = np.linspace(0, 1, len(nodes))
-    spline, step = make_interp_spline(mesh, nodes, 3), mesh[1]
-    states = np.stack([nodes, spline(mesh, 1) * step, spline(mesh, 2) * step**2 / 2], axis=1)
-    return Path(mesh, np.full(len(mesh), step), states)
+def _guesses(metric: Metric, route: Route) -> Iterator[Path]:
+    """Ever closer to the geodesic. The solver rarely needs more than the first."""
+    yield _as_path(route)
+    if 0 < route.length < np.inf:
+        polished = relaxed(metric, route.nodes, POLISHED)
+        yield _as_path(polished)
+        if _is_graded(polished.places):
+            yield _as_path(polished, DENSER)
+
+
+def _as_path(route: Route, density: float = 1.0) -> Path:
+    """Across a layer a spline would overshoot, and the solver needs steps that change gradually."""
+    mesh = route.places
+    if is_graded := _is_graded(mesh):
+        mesh = spread_nodes(mesh, at_nodes(np.diff(mesh)) / density, mesh[[0, -1]], 1)
+        curve = PchipInterpolator(route.places, route.nodes)
+    else:
+        curve = make_interp_spline(route.places, route.nodes, min(3, len(mesh) - 1))
+    units = units_of(mesh)[:, None]
+    states = np.stack([curve(mesh), curve(mesh, 1) * units, curve(mesh, 2) * units**2 / 2], axis=1)
+    return Path(mesh, units[:, 0], states, is_graded)
+
+
+def _is_graded(mesh: Array, ratio: float = GRADED) -> bool:
+    steps = np.diff(mesh)
+    return bool(steps.max() > ratio * steps.min())
