@@ -66,6 +66,8 @@ class TwoPoint:
         attempt = self.start and self._adapt(
             self.start.mesh if self.start.keeps_mesh else mesh, self.start, None, tolerance
         )
+        if not attempt and self.start and self.start.keeps_mesh:
+            raise NoConvergence(NO_CONVERGENCE)
         if not attempt and self.tries_directly:
             attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt and not self.equations.problem.guess:

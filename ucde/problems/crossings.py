@@ -24,7 +24,7 @@ Curve = Callable[[Array], Array]  # `problem.terms` at positions, as (terms, pos
 
 
 def has_crossings(problem: Problem) -> bool:
-    return bool(features_of(problem).moving)
+    return not problem.is_surveyed and bool(features_of(problem).moving)
 
 
 @lru_cache(maxsize=64)

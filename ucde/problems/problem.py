@@ -53,6 +53,7 @@ class Problem:
     guess: Mapping[int, sympy.Expr]  # by unknown
     data: DataSource | None
     source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
+    is_surveyed: bool = False  # whoever posed it has ruled out narrow features along the solution
 
     @property
     def is_ode(self) -> bool:
