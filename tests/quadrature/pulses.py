@@ -45,7 +45,12 @@ def on_a_line(rng):
     """One to three pulses, at the ends too, on a constant, a wave, a kink or a step."""
     low, span = rng.choice([0, -3, 100]), 10 ** rng.uniform(-1, 3)
     t = f"((x - {number(low)})/{number(span)})"
-    backgrounds = [("0", 0), ("1", 1), (f"2 + sin(7*{t})", 2 + (1 - np.cos(7)) / 7), (f"exp(-4*{t})", -np.expm1(-4) / 4)]
+    backgrounds = [
+        ("0", 0),
+        ("1", 1),
+        (f"2 + sin(7*{t})", 2 + (1 - np.cos(7)) / 7),
+        (f"exp(-4*{t})", -np.expm1(-4) / 4),
+    ]
     backgrounds += [(f"abs({t} - 0.3)", 0.29), (f"1 + {t}*heaviside({t} - 0.6)", 1.32)]
     text, truth = backgrounds[rng.integers(len(backgrounds))]
     for shape in rng.choice(list(SHAPES), rng.integers(1, 4)):

@@ -112,8 +112,10 @@ class Descent:
     def _first(self, tolerance: float, checked: bool) -> _Iterate:
         """Straight lines will do as first guesses, since every path is put to the test before the descent ends."""
         point = self._first_point()
-        lines = [Route.evenly(np.linspace(point, images(point, end, self.periods)[0], 4), np.inf) for end in self.points]
-        if not len(self.data):
+        lines = [
+            Route.evenly(np.linspace(point, images(point, end, self.periods)[0], 4), np.inf) for end in self.points
+        ]
+        if not len(self.data) and not self._roadmap(point)[0].is_narrow:
             with suppress(SolveError):
                 paths = [self.solver.shortest([line], tolerance, checked) for line in lines]
                 return self._at(point, paths, tolerance, checked)
@@ -135,11 +137,18 @@ class Descent:
     def _at(self, point: Array, paths: list[FilterPosterior], tolerance: float, checked: bool) -> _Iterate:
         return _Iterate(point, self.solver.metric(point[None])[0], paths, tolerance, checked)
 
+    def _roadmap(self, point: Array) -> tuple[Roadmap, list[list[Array]]]:
+        ends = [images(point, end, self.periods) for end in self.points]
+        return Roadmap(self.solver.metric, point, ends, self.data, self.periods), ends
+
     def _routed(self, point: Array, tolerance: float, checked: bool, known: _Iterate | None = None) -> _Iterate:
         """With the shortest path to each point. A path that was followed from afar may no longer be that."""
-        ends = [images(point, end, self.periods) for end in self.points]
-        roadmap, paths = Roadmap(self.solver.metric, point, ends, self.data, self.periods), []
-        rivals = [Route.evenly(path.mean(EVEN), length) for path, length in zip(known.paths, known.distances)] if known else []
+        (roadmap, ends), paths = self._roadmap(point), []
+        rivals = (
+            [Route.evenly(path.mean(EVEN), length) for path, length in zip(known.paths, known.distances)]
+            if known
+            else []
+        )
         for index, copies in enumerate(ends):
             routes = roadmap.routes(copies, rivals[index] if known else None)
             if known and not (routes and SLACK * routes[0].length < rivals[index].length):

@@ -30,6 +30,10 @@ class Metric:
         self._symbols = [parameter_symbol(i) for i in range(len(parameters))]
         self._total = sympy.Add(*(weight for weight, _ in parts))
 
+    @property
+    def is_learned(self) -> bool:
+        return len(self.parts) > 1
+
     def given(self, values: Array) -> "Metric":
         """The same expressions, with these values of all the parameters."""
         other = copy(self)

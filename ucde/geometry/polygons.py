@@ -96,6 +96,17 @@ def relaxed(metric: Metric, nodes: Array, precision: Precision = ROUGH) -> Route
     return route
 
 
+def polished(metric: Metric, route: Route) -> Route:
+    """Far closer to the geodesic. A coordinate that may as well be constant is made so, or it would be all noise."""
+    route = relaxed(metric, route.nodes, POLISHED)
+    for axis in np.flatnonzero(route.nodes[0] == route.nodes[-1]):
+        nodes = route.nodes.copy()
+        nodes[:, axis] = nodes[0, axis]
+        if (level := measured(metric, nodes, POLISHED)).length <= (1 + NEGLIGIBLE) * route.length:
+            route = level
+    return route
+
+
 def _thinned(metric: Metric, nodes: Array, precision: Precision) -> Array:
     if len(nodes) <= 3 * precision.segments:
         return nodes
@@ -123,7 +134,11 @@ def _descend(metric: Metric, nodes: Array, settled: float) -> tuple[Array, bool]
 
     (lengths, blends), share = sizes(nodes), 1.0
     for _ in range(STEPS_PER_MESH):
-        gradient, direction = _newton_step(metric, nodes, blends, lengths)
+        try:
+            with np.errstate(all="ignore"):
+                gradient, direction = _newton_step(metric, nodes, blends, lengths)
+        except ValueError:  # a node has run off to where the metric is degenerate
+            return nodes, True
         if not (gradient * direction).sum() > settled * lengths.sum():
             return nodes, True
         share = min(1.0, 2 * share)
@@ -156,8 +171,7 @@ def _newton_step(metric: Metric, nodes: Array, blends: Array, lengths: Array) ->
     scaled = steps * np.sqrt(weights)[:, None]
     pushes = metric.push(points, np.array([scaled[:-1], scaled[1:]])[:, None]).sum(axis=0) / 4
     gradient = np.nan_to_num(momenta[:-1] - momenta[1:] + pushes[0])
-    with np.errstate(all="ignore"):
-        curvature = (pushes[1:] - pushes[0]).transpose(1, 0, 2) / nudges[..., None]
+    curvature = (pushes[1:] - pushes[0]).transpose(1, 0, 2) / nudges[..., None]
     outer = units[:, None] * units[..., None]
     curvature = np.nan_to_num(curvature * outer, posinf=0, neginf=0)
     rates, axes = np.linalg.eigh((curvature + curvature.transpose(0, 2, 1)) / 2)

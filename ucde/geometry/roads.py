@@ -24,7 +24,7 @@ GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
 
 def formula_of(metric: Metric) -> narrow.Formula | None:
     """One that is narrow wherever an entry is. None for a learned metric, which turns quickly only at its points."""
-    if len(metric.parts) > 1 or not (expression := _of_all_entries(metric.parts[0][1])).free_symbols:
+    if metric.is_learned or not (expression := _of_all_entries(metric.parts[0][1])).free_symbols:
         return None
     constants = {parameter_symbol(index): value for index, value in enumerate(metric.values)}
     return narrow.Formula(expression, coordinate_symbols(metric.size), constants)
@@ -44,7 +44,7 @@ def suspect_cells(formula: narrow.Formula, low: Array, high: Array) -> tuple[Arr
     widths = ((high - low) / cuts)[:, None]
     corners = low[:, None] + widths * np.indices((cuts,) * len(low)).reshape(len(low), -1)
     cells = narrow.refine(formula, corners, corners + widths, limit=0)
-    is_regular = ~cells.is_singular.any(axis=1)
+    is_regular = ~(cells.is_singular | np.isinf(cells.steepness) & cells.is_singular.any(axis=0)).any(axis=1)
     chosen = (cells.narrowness(cells.peaks)[is_regular] > narrow.STEEP).any(axis=0)
     return cells.low[:, chosen], cells.high[:, chosen]
 

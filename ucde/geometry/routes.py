@@ -19,6 +19,8 @@ MARGIN = 1.2  # half the first box, in spans of the sites
 RIM = 0.9  # of half the box, beyond which a node counts as on its boundary
 DOUBLINGS = (0, 1, 2, 4, 7, 10)  # of the box, tried in turn
 RAMPS = 6  # edges from each node to the roads, and from each point on a road to the other nodes
+MOST_DETOURS, APART = 6, 0.12  # and how far from each other they pass, in halves of the first box
+SAME = 1.01  # the ratio of lengths within which routes side by side are one
 RIVAL = 1.3  # a route that starts this much longer than the best relaxed one is not worth relaxing
 
 
@@ -47,6 +49,14 @@ def _edges(tails: Array, heads: Array, count: int) -> Array:
     return np.array([np.repeat(np.arange(len(tails)), nearest.shape[1]), nearest.ravel()])
 
 
+def _chain(predecessors: Array, node: int) -> list[int]:
+    """From a node back to the root of its tree."""
+    chain = [node]
+    while (node := predecessors[node]) >= 0:
+        chain.append(node)
+    return chain
+
+
 class Roadmap:
     """Shortest ways from one start through a graph on the ends, the data and points spread around them.
 
@@ -68,6 +78,7 @@ class Roadmap:
         self._formula, self._roads = roads.formula_of(metric), self._sites[:0]
         self.is_narrow = False  # whether a narrow feature is within reach
         self._trees: list[tuple[Array, Array, Array]] = []  # nodes, distances and predecessors, of each graph
+        self._reach = 0 * self._half
         for doublings in DOUBLINGS:
             self._search(doublings)
             if not self._may_gain(np.abs(self._scaled(self._nodes)).max(axis=1) > RIM * 2**doublings):
@@ -78,6 +89,7 @@ class Roadmap:
 
     def _search(self, doublings: int) -> None:
         spread, among = _spread(self.metric.size, doublings)
+        searched = self._reach
         nodes, self._reach = np.vstack([self._sites, self._centre + self._half * spread]), self._half * 2**doublings
         scaled = self._scaled(nodes)
         edges = np.hstack([_edges(scaled[: len(self._sites)], scaled, NEIGHBOURS + 1), among + len(self._sites)])
@@ -86,6 +98,8 @@ class Roadmap:
         if self._formula is None:
             return
         low, high = roads.suspect_cells(self._formula, self._centre - self._reach, self._centre + self._reach)
+        is_new = (np.abs(np.array([low.T, high.T]) - self._centre) > 1.001 * searched).any(axis=(0, 2))
+        low, high = low[:, is_new], high[:, is_new]
         is_near = (np.abs(nodes[..., None] - (low + high) / 2) <= high - low).all(axis=1).any(axis=1)
         if low.size and (self.is_narrow or self._may_gain(is_near)):
             self._roads = np.vstack([self._roads, roads.road_points(self.metric, self._formula, low, high)])
@@ -137,15 +151,30 @@ class Roadmap:
             nearest = [int((((nodes - end) / self._half) ** 2).sum(axis=1).argmin()) for end in ends]
             for end, node in zip(ends, nearest):
                 if distances[node] <= RIVAL * distances[nearest].min() < np.inf:
-                    way = [end]
-                    while (node := before[node]) > 0:
-                        way.append(nodes[node])
-                    ways.append(np.array([self.start, *way[::-1]]))
+                    ways.append(np.array([self.start, *nodes[_chain(before, node)[-2:0:-1]], end]))
         return ways
+
+    def _detours(self, end: Array) -> list[Array]:
+        """Ways through other nodes, each far from those before. The graph is too coarse to rank near rivals."""
+        nodes, distances, before = self._trees[-1]
+        scaled = self._scaled(nodes)
+        last = int(np.linalg.norm(scaled - self._scaled(end), axis=1).argmin())
+        remaining, after = dijkstra(self._graph, directed=False, indices=last, return_predecessors=True)
+        totals, ways = distances + remaining, list[Array]()
+        is_open = totals < RIVAL * totals[last]
+        while is_open.any() and len(ways) <= MOST_DETOURS:
+            via = int(np.where(is_open, totals, np.inf).argmin())
+            way = _chain(before, via)[::-1] + _chain(after, via)[1:]
+            is_open &= KDTree(scaled[way]).query(scaled)[0] > APART
+            ways.append(nodes[way])
+        return ways[1:]
 
     def routes(self, ends: list[Array], rival: Route | None = None) -> list[Route]:
         """To any of the ends, the shortest first, without those that run beside the `rival` or cannot beat it."""
-        ways = self._ways(ends) + ([] if rival else [np.array([self.start, end]) for end in ends])
+        ways = self._ways(ends)
+        if not rival:
+            ways += [np.array([self.start, end]) for end in ends]
+            ways += self._detours(ends[0]) if self.is_narrow or self.metric.is_learned else []
         found: list[Route] = []
         for way in sorted(map(self._measured, ways), key=lambda way: way.length):
             rivals = [route for route in (rival, *found) if route and route.length < np.inf]
@@ -153,9 +182,18 @@ class Roadmap:
                 found.append(self._measured(relaxed(self.metric, way.nodes).nodes))
             elif not any(way.length > RIVAL * route.length or route.runs_beside(way) for route in rivals):
                 found.append(relaxed(self.metric, way.nodes))
-        return sorted(found, key=lambda route: route.length)
+        return _distinct(sorted(found, key=lambda route: route.length))
 
     def _measured(self, nodes: Array) -> Route:
         if self._formula is not None and self.is_narrow:
             nodes = roads.resolved_polygon(self._formula, nodes)
         return measured(self.metric, nodes)
+
+
+def _distinct(routes: list[Route]) -> list[Route]:
+    """Without those that have relaxed to an earlier one."""
+    return [
+        route
+        for index, route in enumerate(routes)
+        if not any(route.length < SAME * other.length and route.runs_beside(other) for other in routes[:index])
+    ]

@@ -15,12 +15,12 @@ from scipy.linalg import block_diag
 
 from ucde.errors import SolveError
 from ucde.filters.iterated import units_of
-from ucde.filters.meshes import at_nodes, spread_nodes
+from ucde.filters.meshes import at_nodes, spread_nodes, subdivided
 from ucde.filters.path import Path
 from ucde.filters.posterior import FilterPosterior
 from ucde.filters.solver import Solver
 from ucde.geometry.metric import Metric, norms
-from ucde.geometry.polygons import POLISHED, Route, relaxed
+from ucde.geometry.polygons import Route, polished
 from ucde.marginals import Array
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term, parameter_symbol, variable_symbol
@@ -30,7 +30,7 @@ SLACK = 1.01  # by which a geodesic may be longer than a polygon's estimated len
 MAX_STEPS = 4_000
 GRADED = 16  # the ratio of steps beyond which an even mesh would not do as a start
 LAYERED = 200  # the same for the mesh of a solution, which is graded at its ends in any case
-DENSER = 3  # times the nodes of a polished polygon, for a last attempt
+DENSITIES = (0.5, 3)  # of further meshes, against that of a polished polygon
 WAVES = 31
 ROUNDING = 1e-14
 # Gauss's rules of four and of three nodes, each as weights on all seven.
@@ -95,10 +95,13 @@ class GeodesicSolver:
     def _solve(
         self, problem: Problem, parameters: Array, tolerance: float, checked: bool, guess: Path | None = None
     ) -> FilterPosterior:
-        limit = 25 * MAX_STEPS if guess is None else 5 * MAX_STEPS if guess.keeps_mesh else MAX_STEPS
+        is_graded = guess is not None and guess.keeps_mesh
+        limit = 25 * MAX_STEPS if guess is None else MAX_STEPS * (1 + is_graded)
         if (problem, checked, limit) not in self._solvers:
+            # The roadmap has looked between two ends, and a learned metric is narrow only at its points.
+            is_surveyed = self.metric.is_learned or (guess is not None and not is_graded)
             settings = SolveSettings(calibration="error" if checked else "global", max_steps=limit)
-            self._solvers[problem, checked, limit] = Solver(problem, settings)
+            self._solvers[problem, checked, limit] = Solver(replace(problem, is_surveyed=is_surveyed), settings)
         solver = self._solvers[problem, checked, limit]
         start = FilterPosterior(problem, parameters, solver.settings, guess, {}, None) if guess else None
         with np.errstate(all="ignore"):
@@ -115,7 +118,9 @@ class GeodesicSolver:
         values = np.r_[self.metric.values, start, end, waves.ravel()]
         return self._solve(self._two_point, values, tolerance, checked, guess)
 
-    def _along(self, route: Route, tolerance: float, checked: bool, bound: float) -> tuple[FilterPosterior, float] | None:
+    def _along(
+        self, route: Route, tolerance: float, checked: bool, bound: float
+    ) -> tuple[FilterPosterior, float] | None:
         """The geodesic that the route leads to and its length, unless the solver fails or that is over `bound`."""
         for guess in _guesses(self.metric, route):
             with suppress(SolveError):
@@ -150,7 +155,7 @@ class GeodesicSolver:
         """The shortest of the geodesics that the routes lead to. It must not be longer than any of them."""
         best, least, bound = None, np.inf, routes[0].length
         for route in routes:
-            if best and route.length > SLACK**2 * least:
+            if route.length > SLACK**2 * (bound if _is_graded(routes[0].places) else least):
                 continue
             if best and not _is_graded(route.places) and route.runs_beside(Route.evenly(best.mean(EVEN), least)):
                 continue
@@ -189,18 +194,20 @@ def _guesses(metric: Metric, route: Route) -> Iterator[Path]:
     """Ever closer to the geodesic. The solver rarely needs more than the first."""
     yield _as_path(route)
     if 0 < route.length < np.inf:
-        polished = relaxed(metric, route.nodes, POLISHED)
-        yield _as_path(polished)
-        if _is_graded(polished.places):
-            yield _as_path(polished, DENSER)
+        closer = polished(metric, route)
+        yield _as_path(closer)
+        if _is_graded(closer.places):
+            yield from (_as_path(closer, density) for density in DENSITIES)
 
 
 def _as_path(route: Route, density: float = 1.0) -> Path:
     """Across a layer a spline would overshoot, and the solver needs steps that change gradually."""
     mesh = route.places
     if is_graded := _is_graded(mesh):
-        mesh = spread_nodes(mesh, at_nodes(np.diff(mesh)) / density, mesh[[0, -1]], 1)
-        curve = PchipInterpolator(route.places, route.nodes)
+        mesh = subdivided(mesh, 4)
+        mesh = spread_nodes(mesh, 4 * at_nodes(np.diff(mesh)) / density, mesh[[0, -1]], 1)
+        with np.errstate(over="ignore"):
+            curve = PchipInterpolator(route.places, route.nodes)
     else:
         curve = make_interp_spline(route.places, route.nodes, min(3, len(mesh) - 1))
     units = units_of(mesh)[:, None]
