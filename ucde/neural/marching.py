@@ -13,6 +13,8 @@ from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.neural.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.problems.breaks import jumps, pulses
+from ucde.problems.diagnoses import blow_up
+from ucde.problems.initial import state_terms
 
 MIN_TARGET = 1e-12
 ROUNDING_ZONE = 1e-7  # below it, a residual that a shorter window does not lower is put down to rounding
@@ -79,7 +81,7 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
     starts = {window.origin[0]: window for window in earlier}
     # A window may not cross a break, nor a join of the last pass, whose windows are then trained on.
     stops = np.union1d(plan.breaks, [*starts, end])
-    windows, peaks, misses = list[Window](), list[np.ndarray](), list[float]()
+    windows, misses = list[Window](), list[float]()
     floors, target = plan.floors, plan.target
     while position != end:
         stop = stops[stops > position][0] if end > position else stops[stops < position][-1]
@@ -100,10 +102,9 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
             length = reach / (2 if len(misses) < 3 else 6)
             if abs(length) < max(1e-12 * abs(position), 1e-30 * abs(end - problem.start)):
                 check_finite(frame, box_points(frame, 8, context.rng))
-                raise SolveError(_collapsed(whole, position, peaks))
+                raise SolveError(_collapsed(whole, position, windows))
             continue
         windows.append(fit.window)
-        peaks.append(fit.sizes)
         growth = 1.0 if misses or fit.strain > 0.5 else 1.3 if fit.strain > 0.25 else 2.0
         if pieces > 1 or abs(reach * growth) > abs(length):  # a window that a break cut short says little
             length = reach * growth
@@ -114,18 +115,19 @@ def _march_to(whole: Window, end: float, plan: _Pass, earlier: list[Window]) -> 
 
 def _out_of_budget(whole: Window, position: float, windows: int) -> str:
     return (
-        f"the budget will not reach past {whole.problem.variables[0]}={position:.6g}, after {windows} windows: the "
-        "problem is too stiff, singular or oscillatory for a network; use `ucde solve` or raise `budget`, and give a "
-        "`guess` if the equations leave a slope open"
+        f"the budget will not reach the end: {windows} windows came only to {whole.problem.variables[0]}="
+        f"{position:.6g}; use `ucde solve` or raise `budget`, and give a `guess` if the equations leave a slope open"
     )
 
 
-def _collapsed(whole: Window, position: float, peaks: list[np.ndarray]) -> str:
-    problem = whole.problem
-    where = f"{problem.variables[0]}={position:.6g}"
-    if len(peaks) > 3 and (growing := (np.diff(peaks[-4:], axis=0) > 0.01 * peaks[-1]).all(axis=0)).any():
-        name = problem.unknowns[int(growing.argmax())]
-        return f"the solution blows up: {name} is unbounded near {where}; end the domain before it, or check the signs"
-    if not peaks:
-        return f"the equations are singular at {where}, or leave the slope there open; start later, or give a `guess`"
-    return f"the equations are singular or too stiff for a network near {where}; stop before it, or use `ucde solve`"
+def _collapsed(whole: Window, position: float, windows: list[Window]) -> str:
+    problem, recent = whole.problem, windows[-CRAWL:]
+    medians = [problem.parameters[name] for name in problem.priors]
+    lengths = np.array([window.length[0] for window in recent])
+    states = [w.evaluate(np.array([[*w.origin + w.length, *medians]]), state_terms(problem))[:, 0] for w in recent]
+    place = f"{problem.variables[0]}={position:.6g}"
+    remedy = "stop before it" if windows else "start later, give a `guess` of the slope"
+    return blow_up(problem, problem.parameter_values(), position, place, lengths, np.array(states)) or (
+        f"training did not converge on any window from {place}, however short; look for a singular point or a sharp "
+        f"turn there, and {remedy}, or use `ucde solve`"
+    )
