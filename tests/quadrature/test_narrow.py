@@ -1,11 +1,12 @@
 """What a formula hides between the nodes is resolved, shown in the deviation, or refused by name."""
 
 import numpy as np
-import pulses
 import pytest
 from scipy import special
 
 from ucde import SolveError, integrate
+
+from . import pulses
 
 UNIT, NORMAL = [0, 1], {"mean": 0, "std": 1}
 THIN_BOX = {"domain": {"x": UNIT}, "integrand": "x + 100*heaviside(x - 0.37)*heaviside(0.372 - x)"}

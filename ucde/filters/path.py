@@ -51,7 +51,9 @@ class Path:
         if len(pieces) == 1:
             return pieces[0]
         parts = sorted(pieces, key=lambda piece: piece.mesh[0])
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("mesh", "units", "states")))
+        names = "mesh", "units", "states"
+        mesh, units, states = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        return cls(mesh, units, states)
 
     @property
     def steps(self) -> int:

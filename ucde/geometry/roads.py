@@ -103,7 +103,7 @@ def _to_floor(metric: Metric, points: Array, reach: Array, rng: np.random.Genera
 
 
 def pieces(formula: narrow.Formula, tails: Array, heads: Array) -> tuple[Array, Array, Array]:
-    """Segments cut so that nothing is narrow within a piece: its segment, and the shares at which it starts and ends."""
+    """Pieces in which nothing is narrow: the segment of each, and the shares at which it starts and ends."""
 
     def positions(s: Array) -> Array:
         segment = (s[0] // 2).astype(int)  # segment i is s in [2i, 2i + 1]

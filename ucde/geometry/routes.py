@@ -128,7 +128,8 @@ class Roadmap:
         usable = np.isfinite(lengths)
         self._nodes = nodes
         self._graph = csr_array((lengths[usable] + 1e-300, tuple(edges[:, usable])), (len(nodes),) * 2)
-        self._trees.append((nodes, *dijkstra(self._graph, directed=False, indices=0, return_predecessors=True)))
+        distances, before = dijkstra(self._graph, directed=False, indices=0, return_predecessors=True)
+        self._trees.append((nodes, distances, before))
 
     def _may_gain(self, is_marked: Array) -> bool:
         """Whether the way to some end would be shorter if travel between the marked nodes were free."""

@@ -113,7 +113,8 @@ class Splitting:
         resolved = RESOLVED_ON_A_LINE if len(survey.features.axes) == 1 else RESOLVED_IN_A_BOX
         is_slow = len(values) >= TO_CONVERGE * budget and widened.std > resolved * abs(estimate.mean)
         is_missed = unseen > estimate.std / 2 or (unseen > 0 and estimate.std == np.inf)
-        if not is_missed and not (is_slow and survey.is_narrow):
+        is_free = self.settings.kernel == "auto"  # a prior that the user states may be as slow as it is
+        if not is_missed and not (is_slow and is_free and survey.is_narrow):
             return widened
         foreseen = self.guided.foreseen(max(budget - len(values), 0) // 2)
         if foreseen.in_unit(estimate.log_unit)[1] <= widened.std:

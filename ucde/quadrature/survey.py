@@ -68,8 +68,8 @@ class Survey:
         return bool(cells.is_singular.any() or hidden.sum() > LEAST_SHARE * seen.sum())
 
     def _found(self, term: Term, limit: int) -> narrow.Cells:
-        corners = (term.measure.from_standard(corner).T for corner in _first_cells(term))
-        return narrow.refine(term.plain(self.log_unit).formula, *corners, limit)
+        low, high = (term.measure.from_standard(corner).T for corner in _first_cells(term))
+        return narrow.refine(term.plain(self.log_unit).formula, low, high, limit)
 
     @cached_property
     def _cells(self) -> narrow.Cells:
