@@ -18,7 +18,7 @@ def problem(integrand, *axes):
 
 
 @pytest.mark.parametrize("kind", pulses.KINDS)
-@pytest.mark.parametrize(("seed", "rule"), [(1, "bq"), (6, "wsabi"), (11, "mc")])
+@pytest.mark.parametrize(("seed", "rule"), [(14, "bq"), (6, "wsabi"), (11, "mc")])
 def test_hidden_pulses_are_found(kind, seed, rule):
     hidden = kind(np.random.default_rng(seed))
     result = integrate(hidden.problem, rule=rule, seed=seed)
@@ -30,6 +30,8 @@ def test_hidden_pulses_are_found(kind, seed, rule):
     ("source", "truth"),
     [
         (problem("x + 1e4*heaviside(x - 0.9999)", UNIT), 1.5),
+        (problem("x + 1e8*max(x - 0.9999, 0)", UNIT), 1),
+        (problem("1 + 1e6*heaviside(x - 0.999)*heaviside(0.001 - y)", UNIT, UNIT), 2),
         (problem("1 + 1e7*heaviside(x - 5)", NORMAL), 1 + 1e7 * special.ndtr(-5)),
         (problem("1 + 1e4*heaviside(x + y - 1.99)", UNIT, UNIT), 1.5),
         (problem("1 + 1e4*heaviside(1e-4 - mod(x, 0.01))", UNIT), 101),

@@ -34,6 +34,7 @@ class Splitting:
         self.rule, self.integrand, self.settings = rule, integrand, settings
         self._background_rule, self._is_enough = background_rule, is_enough
         self.is_split, self._fitted, self._last_kernel = False, 0, ""
+        self._log_unseen = np.inf
 
     @property
     def kernel(self) -> str:
@@ -108,7 +109,9 @@ class Splitting:
             return estimate
         if self.integrand.pole_power is not None:  # no process or plain draw can judge the mass at a pole
             return None
-        unseen = Estimate(0.0, 1.0, survey.log_unseen(values.nodes)).in_unit(estimate.log_unit)[1]
+        if self._log_unseen > -np.inf:  # what has been seen stays so
+            self._log_unseen = survey.log_unseen(values.nodes)
+        unseen = Estimate(0.0, 1.0, self._log_unseen).in_unit(estimate.log_unit)[1]
         widened = replace(estimate, std=float(np.hypot(estimate.std, unseen)))
         resolved = RESOLVED_ON_A_LINE if len(survey.features.axes) == 1 else RESOLVED_IN_A_BOX
         is_slow = len(values) >= TO_CONVERGE * budget and widened.std > resolved * abs(estimate.mean)

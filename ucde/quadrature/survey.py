@@ -1,6 +1,6 @@
 """Which terms of a formula may hide something between the nodes, and how much of it the nodes have not seen."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy
@@ -69,7 +69,7 @@ class Survey:
 
     def _found(self, term: Term, limit: int) -> narrow.Cells:
         low, high = (term.measure.from_standard(corner).T for corner in _first_cells(term))
-        return narrow.refine(term.plain(self.log_unit).formula, low, high, limit)
+        return narrow.refine(term.plain(self.log_unit).formula, low, high, limit, _may_hide(term.formula.expression))
 
     @cached_property
     def _cells(self) -> narrow.Cells:
@@ -95,6 +95,15 @@ class Survey:
         """The logarithm of the features' mass that these nodes give no sign of."""
         mass = unseen_mass(self.features.plain(self.log_unit), self._places, nodes)
         return float(np.log(mass)) + self.features.logarithmic * self.log_unit if mass else -np.inf
+
+
+@lru_cache(maxsize=256)
+def _may_hide(expression: sympy.Expr) -> bool:
+    """Whether its switches can undo each other or themselves. Straight ones in different variables cannot."""
+    triggers = {switch.trigger for switch in expression.atoms(Switch)}
+    used = [symbol for trigger in triggers for symbol in trigger.free_symbols]
+    is_straight = all(not trigger.diff(x).free_symbols for trigger in triggers for x in trigger.free_symbols)
+    return len(used) > len(set(used)) or not is_straight or any(trigger.has(Switch) for trigger in triggers)
 
 
 def _first_cells(term: Term) -> tuple[Array, Array]:

@@ -30,7 +30,11 @@ def unseen_mass(term: Term, places: Places, nodes: Array) -> float:
     measure, axes, nodes = term.measure, term.axes, nodes[-MOST_NODES:]
     centres, count = (places.low + places.high) / 2, len(places.low)
     ranks = np.arange(min(2 * len(axes) + 2, len(nodes))) + 1
-    nearest = count + KDTree((nodes / measure.span)[:, axes]).query((centres / measure.span)[:, axes], ranks)[1].T
+    tree = KDTree((nodes / measure.span)[:, axes])
+    nearest, *at_corners = (
+        count + tree.query((points / measure.span)[:, axes], ranks)[1].T
+        for points in (centres, places.low, places.high)
+    )
     whole = term.over(np.vstack([places.low, nodes]), np.vstack([places.high, nodes]))
     # A normal density may have fallen by much at the centre of a wide cell.
     log_midpoint = measure.log_density(centres) + np.log(places.high - places.low).sum(axis=1)
@@ -39,7 +43,11 @@ def unseen_mass(term: Term, places: Places, nodes: Array) -> float:
         parts = list(_parts(whole, np.ones(len(whole.low))))
         # A part's own pole, as in sin(x)/x, counts only through the whole.
         inner = [part for part in parts[1:] if places.is_coarse.any() or not np.isinf(part[0].magnitude).any()]
-        heights = [_departure(part, nearest, places.is_coarse, falloff) for part in (parts[0], *inner)]
+        # The nodes on the far side of a switch may all be nearer to a corner than to the centre.
+        switches = [_switches(part)[:count] for part, _ in parts if part.operation in SWITCHES]
+        is_cut = np.any([np.full(count, False), *switches], axis=0) & ~places.is_coarse
+        around = np.vstack([nearest, *(np.where(is_cut, corner[:2], nearest[:2]) for corner in at_corners)])
+        heights = [_departure(part, around, places.is_coarse, falloff) for part in (parts[0], *inner)]
         within = np.fmax.reduce([*heights[1:], falloff * _between_steps(parts, nearest)])
         height = np.fmax(heights[0], np.minimum(within, whole.magnitude[:count]))
         return float(np.nansum(np.exp(places.log_volume) * height))
@@ -52,11 +60,17 @@ def _parts(bound: Bound, gain: Array) -> Iterator[Part]:
             yield from _parts(operand, gain * factor)
 
 
+def _switches(bound: Bound) -> Array:
+    return bound.width > 0 if bound.operation == "floor" else bound.operands[0].straddles_zero
+
+
 def _departure(part: Part, nearest: Array, is_coarse: Array, falloff: Array) -> Array:
     """What a part adds to the formula on the cells where it is far outside its range at the nearest nodes."""
     (bound, gain), cells = part, slice(len(is_coarse))
     least, most = bound.centre[nearest].min(axis=0), bound.centre[nearest].max(axis=0)
     jumps = is_coarse | ~np.isfinite(bound.slack[:, cells]).all(axis=0)
+    if bound.operation in SWITCHES:
+        jumps = jumps | _switches(bound)[cells]
     lower, upper = (np.where(jumps, end[cells], bound.centre[cells]) for end in (bound.low, bound.high))
     departure = np.maximum(upper - most, least - lower)
     is_unseen = departure > SURPRISE * (most - least) + NEGLIGIBLE * np.abs(most)
