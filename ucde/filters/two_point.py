@@ -66,7 +66,7 @@ class TwoPoint:
             self.start.mesh if self.start.keeps_mesh else mesh, self.start, None, tolerance
         )
         if not attempt and self.start and self.start.keeps_mesh:
-            raise NoConvergence(NO_CONVERGENCE)
+            raise NoConvergence("the iteration did not converge from the given start")
         if not attempt and self.tries_directly:
             attempt = self._adapt(mesh, self._guess(mesh), None, tolerance)
         if not attempt and not self.settings.steps:
