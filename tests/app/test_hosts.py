@@ -14,7 +14,9 @@ import ucde
 ROOT = Path(__file__).parents[2]
 
 
-def test_ctrl_c_works_again_after_it_has_stopped_training():
+def test_ctrl_c_works_again_after_it_has_stopped_training(request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             ucde.train("exp_decay", observer=lambda step: signal.raise_signal(signal.SIGINT))

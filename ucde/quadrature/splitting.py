@@ -15,8 +15,9 @@ from ucde.settings.integrate import IntegrateSettings
 
 # Shares of the budget, by which a rule has had its chance to find the features, and to converge on them.
 TO_FIND, TO_CONVERGE = 0.55, 0.8
-# The relative deviation that a rule reaches on features that suit it.
+# The relative deviation that a rule reaches on features that suit it, and on a step that cuts off more than a sliver.
 RESOLVED_ON_A_LINE, RESOLVED_IN_A_BOX = 1e-4, 2e-2
+STEPPED_ON_A_LINE, STEPPED_IN_A_BOX = 1e-2, 2e-1
 FEWEST_DRAWS = 8  # in a batch
 
 
@@ -113,16 +114,23 @@ class Splitting:
             self._log_unseen = survey.log_unseen(values.nodes)
         unseen = Estimate(0.0, 1.0, self._log_unseen).in_unit(estimate.log_unit)[1]
         widened = replace(estimate, std=float(np.hypot(estimate.std, unseen)))
-        resolved = RESOLVED_ON_A_LINE if len(survey.features.axes) == 1 else RESOLVED_IN_A_BOX
-        is_slow = len(values) >= TO_CONVERGE * budget and widened.std > resolved * abs(estimate.mean)
+        is_slow = len(values) >= TO_CONVERGE * budget and widened.std > self._expected * abs(estimate.mean)
         is_missed = unseen > estimate.std / 2 or (unseen > 0 and estimate.std == np.inf)
         is_free = self.settings.kernel == "auto"  # a prior that the user states may be as slow as it is
-        if not is_missed and not (is_slow and is_free and survey.is_narrow):
+        if not is_missed and not (is_slow and is_free):
             return widened
         foreseen = self.guided.foreseen(max(budget - len(values), 0) // 2)
         if foreseen.in_unit(estimate.log_unit)[1] <= widened.std:
             return None
         return widened
+
+    @property
+    def _expected(self) -> float:
+        """The relative deviation above which the rule is converging slowly."""
+        is_line = len(self.survey.features.axes) == 1
+        if self.survey.is_narrow:
+            return RESOLVED_ON_A_LINE if is_line else RESOLVED_IN_A_BOX
+        return STEPPED_ON_A_LINE if is_line else STEPPED_IN_A_BOX
 
     def _features(self, values: Values) -> Values:
         if values.logarithmic:
