@@ -44,13 +44,16 @@ class Path:
     mesh: Array
     units: Array  # derivative j is held as y^(j) unit^j / j!
     states: Array  # (nodes, derivatives, unknowns)
+    keeps_mesh: bool = False  # as the start of an iteration, since an even mesh would step over its layers
 
     @classmethod
     def joined(cls, pieces: Sequence["Path"]) -> "Path":
         if len(pieces) == 1:
             return pieces[0]
         parts = sorted(pieces, key=lambda piece: piece.mesh[0])
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("mesh", "units", "states")))
+        names = "mesh", "units", "states"
+        mesh, units, states = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        return cls(mesh, units, states)
 
     @property
     def steps(self) -> int:

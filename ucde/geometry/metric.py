@@ -30,6 +30,10 @@ class Metric:
         self._symbols = [parameter_symbol(i) for i in range(len(parameters))]
         self._total = sympy.Add(*(weight for weight, _ in parts))
 
+    @property
+    def is_learned(self) -> bool:
+        return len(self.parts) > 1
+
     def given(self, values: Array) -> "Metric":
         """The same expressions, with these values of all the parameters."""
         other = copy(self)
@@ -83,7 +87,7 @@ class Metric:
 
     def push(self, points: Array, vectors: Array) -> Array:
         """The gradient of vᵀ g v with respect to the point. The caller has evaluated the metric there already."""
-        arguments = [*points.T, *np.moveaxis(vectors, -1, 0), *self.values]
+        arguments = [*np.moveaxis(points, -1, 0), *np.moveaxis(vectors, -1, 0), *self.values]
         return evaluate(list(self._forces[0]), [*self._x, *self._v, *self._symbols], arguments)
 
     def require_valid(self, points: Array, where: str) -> None:

@@ -25,7 +25,7 @@ Nodal = Callable[[Sequence[Term]], Array]  # the same at the nodes of a mesh
 
 
 def has_crossings(problem: Problem) -> bool:
-    return bool(features_of(problem).moving)
+    return not problem.is_surveyed and bool(features_of(problem).moving)
 
 
 @lru_cache(maxsize=64)
