@@ -21,7 +21,7 @@ def blocks(page, language):
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for block in blocks(page, "python"):
-        exec(block, {})
+        exec(block, {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any("unknowns:" in b for b in blocks(page, "yaml"))])

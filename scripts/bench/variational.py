@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from bayesian_torch.layers import LinearFlipout, LinearReparameterization
 from torch import Tensor
-from ucde.neural.optimizers.descent import finish
 
+from ucde.neural.optimizers.descent import finish
 from ucde.neural.training import FirstStage, train_first_stage
 from ucde.neural.window import Window
 from ucde.problems.build import build_problem
@@ -92,7 +92,10 @@ def compare(name: str, first: FirstStage, method: str) -> None:
     (estimator, kind), (window,), rng = METHODS[method], first.solution.windows, np.random.default_rng(0)
     (regression,) = regressions(first, Bbb(), rng)
     family = MeanField(estimator(regression), Bbb(), rng)
-    step = least_seconds(lambda: family.advance(family.optimizer, family.stride), peer_steps(kind, regression)) / MeanField.stride
+    step = (
+        least_seconds(lambda: family.advance(family.optimizer, family.stride), peer_steps(kind, regression))
+        / MeanField.stride
+    )
     posterior = VariationalPosterior(first.solution, list(family.moments()), DRAWS, 0)
     points = rng.uniform(*np.transpose(window.problem.extent), (POINTS, len(window.origin)))
     draws = least_seconds(lambda: posterior.draws(points, DRAWS, 0), peer_draws(window, points))

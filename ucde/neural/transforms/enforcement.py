@@ -50,9 +50,7 @@ def _as_linear(problem: Problem, condition: Relation) -> LinearCondition | None:
     fixed = {symbol: sympy.Float(value) for symbol, (name, value) in named if name not in problem.priors}
     slopes = [sympy.sympify(slope(condition.residual, term.symbol).xreplace(fixed)) for term in condition.terms]
     switches = condition.residual.atoms(Switch)
-    if not all(s.is_number for s in slopes) or any(
-        s.free_symbols - set(problem.parameter_symbols) for s in switches
-    ):
+    if not all(s.is_number for s in slopes) or any(s.free_symbols - set(problem.parameter_symbols) for s in switches):
         return None
     if not all(s.is_finite and s.is_real for s in slopes) or all(s.is_zero for s in slopes):
         raise InputError(f"condition `{condition.text:.70}`: it is empty or not finite for these parameters")
