@@ -60,6 +60,6 @@ def test_a_singular_linearisation_of_a_nonlinear_problem_claims_no_second_soluti
 
 
 def test_a_slow_learning_rate_is_not_blamed_on_the_problem():
-    with pytest.raises(ucde.SolveError, match="the budget ran out.*`optimizer`") as caught:
+    with pytest.warns(ucde.UcdeWarning, match="the budget ran out.*`optimizer`") as caught:
         ucde.train(ode("u' = -u", ["u(0) = 1"], 20), optimizer={"name": "adam", "learning_rate": 1e-7}, budget=0.1)
-    assert not re.search("stiff|no solution|ill-posed", str(caught.value))
+    assert not re.search("stiff|no solution|ill-posed", str(caught[0].message))
