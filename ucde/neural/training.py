@@ -15,9 +15,9 @@ from ucde.neural.error.pde import time_axis
 from ucde.neural.focus import Focus
 from ucde.neural.optimizers.budget import GPU_SPEED, Budget
 from ucde.neural.optimizers.descent import Training, finish
-from ucde.neural.patches.marching import march
-from ucde.neural.patches.retraining import retrain
-from ucde.neural.patches.two_point import solve_two_point
+from ucde.neural.windows.marching import march
+from ucde.neural.windows.retraining import retrain
+from ucde.neural.windows.two_point import solve_two_point
 from ucde.neural.refinement import refine
 from ucde.neural.solution import Solution
 from ucde.neural.transforms.enforcement import plan_enforcement

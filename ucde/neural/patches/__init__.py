@@ -1,1 +1,1 @@
-"""`network=patches`: small networks on parts of the domain, which adapt to the solution."""
+"""Patches of a PDE: small networks on boxes that adapt in space and march in time."""

@@ -9,7 +9,7 @@ from ucde.neural.context import Context
 from ucde.neural.domain.sampling import box_points
 from ucde.neural.error.estimate import Estimate
 from ucde.neural.optimizers.descent import Training
-from ucde.neural.patches.window_fit import BundleFitter, DeepFitter, WindowFitter
+from ucde.neural.windows.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.neural.scaling import check_finite, natural_scales, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window

@@ -15,7 +15,7 @@ from ucde.neural.error.estimate import Estimate
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.optimizers.gauss_newton import Damping
 from ucde.neural.optimizers.objective import Collocation
-from ucde.neural.patches.layout import Layout
+from ucde.neural.windows.layout import Layout
 from ucde.neural.relations import compiled
 from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
 from ucde.neural.solution import Solution

@@ -1,0 +1,78 @@
+"""Patches whose points could pass over a narrow feature of the problem."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ucde.neural.domain.cover import Cover
+from ucde.neural.domain.space import Space
+from ucde.neural.patches.field import Field
+from ucde.problems.breaks import constants_of, features_of, inside, known_parts
+from ucde.problems.narrow import PIECES_IN_A_BOX, STEEP, Formula, refine
+from ucde.problems.symbols import Place, terms_in
+
+NEGLIGIBLE = 0.1  # of the target: a share of a term's integral that may stay unseen
+SHORTEST = 1e-11  # of an axis: coordinates within a shorter patch would be mostly rounding
+
+
+def _known(space: Space) -> Iterator[tuple[Formula, Place | None]]:
+    """Each part of the equations and conditions that may be narrow, and the side on which it acts."""
+    problem = space.problem
+    constants = constants_of(problem, None)
+    for relation in (*problem.equations, *problem.conditions):
+        for part in dict.fromkeys(known_parts(relation.residual)):
+            if part.free_symbols & set(problem.variable_symbols):
+                yield Formula(part, problem.variable_symbols, constants), next(iter(relation.places), None)
+
+
+def _moving(space: Space, field: Field) -> Iterator[tuple[Formula, None]]:
+    problem = space.problem
+    for part in features_of(problem).moving:
+        terms = terms_in([part])
+
+        def terms_at(points: np.ndarray, terms: tuple = terms) -> np.ndarray:
+            return field.evaluate(np.pad(points.T, [(0, 0), (0, len(problem.priors))]), terms)
+
+        symbols = [term.symbol for term in terms]
+        yield Formula(part, problem.variable_symbols, constants_of(problem, None), symbols, terms_at), None
+
+
+class Blindness:
+    """A patch sees a formula if one round of the finder's splitting resolves it there."""
+
+    def __init__(self, space: Space, target: float) -> None:
+        self.space, self.share, self.known = space, NEGLIGIBLE * target, list(_known(space))
+        self.peaks: dict[object, np.ndarray] = {}
+
+    def of_problem(self, cover: Cover) -> np.ndarray:
+        """For each leaf and axis, whether the leaf must be halved along it."""
+        return self._along(cover, self.known)
+
+    def of_solution(self, field: Field) -> np.ndarray:
+        """The same for functions of the unknowns."""
+        return self._along(field.cover, list(_moving(self.space, field)))
+
+    def _along(self, cover: Cover, formulas: list) -> np.ndarray:
+        mesh, variables = cover.mesh, self.space.variables
+        along = np.zeros(mesh.low.shape, bool)
+        for formula, side in formulas:
+            leaves = np.unique(cover.leaves)
+            if side:
+                leaves = leaves[(mesh.low[leaves, side.axis] == side.position) | (mesh.high[leaves, side.axis] == side.position)]
+            if len(leaves):
+                low, high = inside(mesh.low[leaves, :variables].T, mesh.high[leaves, :variables].T)
+                chosen, axes = self._unseen(formula, low, high)
+                along[leaves[chosen], axes] = True
+        return along & (mesh.high - mesh.low > SHORTEST * self.space.lengths)
+
+    def _unseen(self, formula: Formula, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        whole = refine(formula, low, high, limit=0)
+        if not (whole.steepness > STEEP).any():
+            return np.empty((2, 0), int)  # type: ignore[return-value]
+        parts = refine(formula, low, high, limit=PIECES_IN_A_BOX * len(whole), rounds=1)
+        peaks = self.peaks[formula.expression] = np.maximum(parts.peaks, self.peaks.get(formula.expression, 0))
+        narrowness = parts.narrowness(peaks)
+        hidden = np.where(narrowness > STEEP, parts.effect, 0).max(axis=0) * parts.volumes
+        seen = np.nan_to_num(np.abs(parts.values), posinf=0) @ parts.volumes
+        chosen = np.unique(parts.parent[hidden > self.share * seen])
+        return chosen, whole.axis[whole.narrowness(peaks)[:, chosen].argmax(axis=0), chosen]

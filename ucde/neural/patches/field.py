@@ -1,0 +1,89 @@
+"""The unknowns on one cover of patches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ucde.neural.domain.cover import Cover
+from ucde.neural.domain.quadrature import gauss_points
+from ucde.neural.models.jets import Orders
+from ucde.neural.patches.basis import Basis
+from ucde.problems.symbols import Term
+
+VALUES_PER_CHUNK = {"cpu": 2**18, "cuda": 2**25}  # what fits a core's cache, and what fills a GPU
+Values = Callable[[np.ndarray], np.ndarray]  # from positions to the unknowns, as (unknowns, points)
+
+
+def padded(orders: Orders, axes: int) -> Orders:
+    """No derivative is taken along a parameter."""
+    return orders + (0,) * (axes - len(orders))
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    cover: Cover
+    basis: Basis
+    coefficients: Tensor  # (patches, unknowns, modes)
+
+    @classmethod
+    def nearest(cls, values: Values, cover: Cover, basis: Basis) -> "Field":
+        positions = gauss_points(cover.low, cover.high, basis.nodes_per_axis)[0]
+        at_nodes = values(positions.reshape(-1, basis.axes)).reshape(-1, *positions.shape[:2])
+        return cls(cover, basis, basis.tensor(np.nan_to_num(at_nodes, posinf=0, neginf=0)).transpose(0, 1) @ basis.projection)
+
+    def evaluate(self, positions: np.ndarray, terms: Sequence[Term], patches: np.ndarray | None = None) -> np.ndarray:
+        """As (terms, points), in the patches that hold the points or in those given."""
+        basis, patches = self.basis, self.cover.locate(positions) if patches is None else patches
+        alphas = [padded(term.orders, basis.axes) for term in terms]
+        orders = list(dict.fromkeys(alphas))
+        rows, unknowns = list(map(orders.index, alphas)), [term.unknown for term in terms]
+        used, index = np.unique(patches, return_inverse=True)
+        local, coefficients = basis.tensor(self.cover.local(patches, positions)), self.coefficients[basis.tensor(used)]
+        together = VALUES_PER_CHUNK[basis.device.type] // (basis.size * self.coefficients.shape[1]) + 1
+        chunks = zip(local.split(together), basis.tensor(index).split(together))
+        values = torch.cat([basis.combined(part, orders, coefficients, own) for part, own in chunks], dim=1)
+        factors = np.prod(self.cover.half_widths[used] ** -np.array(alphas, float)[:, None], axis=-1)
+        return values[rows, :, unknowns].cpu().numpy() * factors[:, index]
+
+    def values(self, positions: np.ndarray, patches: np.ndarray | None = None) -> np.ndarray:
+        terms = [Term(unknown, ()) for unknown in range(self.coefficients.shape[1])]
+        return self.evaluate(positions, terms, patches)
+
+    def in_basis(self, basis: Basis) -> "Field":
+        """Nearly the same functions, since every basis has nearly the same modes."""
+        return Field(self.cover, basis, torch.nn.functional.pad(self.coefficients, (0, basis.size - self.basis.size)))
+
+    def carried_to(self, cover: Cover) -> "Field":
+        """On another cover of the same box. A patch that both have keeps its functions."""
+        sources = self.cover.locate((cover.low + cover.high) / 2)
+        is_new = ((self.cover.low[sources] != cover.low) | (self.cover.high[sources] != cover.high)).any(axis=1)
+        basis, coefficients = self.basis, self.coefficients[self.basis.tensor(sources)]
+        if is_new.any():
+            positions = gauss_points(cover.low[is_new], cover.high[is_new], basis.nodes_per_axis)[0]
+            at_nodes = self.values(positions.reshape(-1, basis.axes)).reshape(-1, *positions.shape[:2])
+            coefficients[basis.tensor(is_new)] = basis.tensor(at_nodes).transpose(0, 1) @ basis.projection
+        return Field(cover, basis, coefficients)
+
+    def held(self, cover: Cover, axis: int, end: int) -> "Field":
+        """On the next slab, with nearly the values that it has at its end, which is -1 or 1."""
+        exponents = self.basis.exponents
+        steady = np.where(np.arange(self.basis.axes) == axis, 0, exponents)
+        at_end = np.sqrt(2 * exponents[:, axis] + 1) * float(end) ** exponents[:, axis]
+        holding = (steady[:, None] == exponents).all(axis=-1) * at_end[:, None]
+        return Field(cover, self.basis, self.coefficients @ self.basis.tensor(holding))
+
+    def wavenumbers(self, sizes: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Each axis's share of each patch's wavenumber. The error goes as their sum to the power of the degree.
+
+        They are read from the two highest degrees that stand above the patch's `noise`: one may vanish by symmetry.
+        """
+        exponents, degrees = self.basis.exponents[1:], self.basis.exponents[1:].sum(axis=1)
+        squares = np.square(self.coefficients.cpu().numpy()[..., 1:] / sizes[:, None]).sum(axis=1) + 1e-300
+        by_degree = squares @ (degrees[:, None] == np.arange(self.basis.degree + 1))
+        highest = np.where(by_degree > np.square(noise)[:, None], np.arange(self.basis.degree + 1), 0).max(axis=1)
+        highest = np.where(highest > 2, highest, self.basis.degree)[:, None]  # nothing is resolved yet
+        shares = (squares * ((degrees == highest) | (degrees == highest - 1))) @ exponents
+        return shares / shares.sum(axis=1, keepdims=True)

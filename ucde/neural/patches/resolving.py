@@ -1,0 +1,149 @@
+"""One slab, or a steady problem: fit, and split the patches with the largest residual, until it is small enough."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ucde.errors import SolveError
+from ucde.neural.domain.cover import Cover
+from ucde.neural.domain.space import Space
+from ucde.neural.optimizers.budget import Budget
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.patches.basis import Basis
+from ucde.neural.patches.blind import SHORTEST, Blindness
+from ucde.neural.patches.field import Field
+from ucde.neural.patches.newton import solve
+from ucde.neural.patches.sizes import sizes_of
+from ucde.neural.patches.system import System
+
+import os
+DEBUG = os.environ.get("DEBUG")
+SPLIT_SHARE = 0.05  # of the worst residual. Splitting only the worst patch would take too many rounds
+RESCALED = 10.0  # a change of an unknown's size after which the rows are scaled again
+TIME_HANDICAP = float(os.environ.get("TH",1.3))  # a slab is halved only if time has this much more of the wavenumber than any other axis
+NOISE = float(os.environ.get("NOISE",30))  # times its residual: what a patch's coefficients are uncertain by
+MAX_ENTRIES = 4e8  # of a system's matrices: with their copies, about 8 GB
+
+
+@dataclass(frozen=True)
+class Fit:
+    field: Field
+    sizes: np.ndarray
+    misfits: np.ndarray  # each patch's residual, as a relative error there
+    errors: np.ndarray  # the same, as its part of the L2 error
+    is_settled: bool
+    remaining: float  # how far the last step left the coefficients from their limit
+
+    @property
+    def error(self) -> float:
+        return float(np.linalg.norm(self.errors))
+
+    @property
+    def wavenumbers(self) -> np.ndarray:
+        return self.field.cover.even_where_cut(self.field.wavenumbers(self.sizes, NOISE * self.misfits))
+
+
+@dataclass
+class Fitter:
+    """It keeps its last system, whose factorisation may serve the next slab."""
+
+    space: Space
+    basis: Basis
+    budget: Budget
+    weight: float  # of the conditions
+    stiffening: float = 1.0
+    system: System | None = None
+
+    def _system_for(self, cover: Cover, before: Field | None) -> System:
+        last, time = self.system, self.space.time
+        if last and before and last.carried and len(cover.mesh) == len(last.cover.mesh):
+            old, new = (mesh.high - mesh.low for mesh in (last.cover.mesh, cover.mesh))
+            is_alike = np.array_equal(np.delete(old, time, axis=1), np.delete(new, time, axis=1))
+            if is_alike and math.isclose(old[0, time], new[0, time], rel_tol=1e-11):
+                last.move(cover, before)
+                return last
+        self.system = last = None  # frees its memory first
+        self.system = System(self.space, cover, self.basis, before, self.budget, self.weight)
+        self.system.stiffen(self.stiffening)
+        return self.system
+
+    def fit(self, start: Field, before: Field | None, floors: np.ndarray, target: float, discount: float = 1.0) -> Training[Fit]:
+        space, system, field = self.space, self._system_for(start.cover, before), start
+        sizes = sizes_of(space, field, floors)
+        for _ in range(3):
+            if system.factorisation and not _are_alike(sizes, system.sizes):
+                system.factorisation = None
+            coefficients, is_settled, remaining = yield from solve(system, field.coefficients, sizes, enough=0.01 * target)
+            field = Field(start.cover, self.basis, coefficients)
+            assumed, sizes = sizes, sizes_of(space, field, floors)
+            if _are_alike(sizes, assumed):
+                break
+        misfits, shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
+        fit = Fit(field, sizes, misfits, misfits * np.sqrt(discount * shares), is_settled, remaining)
+        if DEBUG: print(f"  {type(self.basis).__name__[0]} t={field.cover.low[0,0]:.4g}+{2*field.cover.half_widths[0,0]:.2g} P={len(field.cover)} err={fit.error:.1e}/{target:.1e} {'' if is_settled else 'UNSETTLED'} sizes={sizes} spent={self.budget.spent:.1f}",flush=True)
+        return fit
+
+    def can_hold(self, patches: int) -> bool:
+        block = self.basis.size * len(self.space.problem.unknowns)
+        return 4 * patches * block**2 <= MAX_ENTRIES
+
+
+def _are_alike(sizes: np.ndarray, others: np.ndarray) -> bool:
+    return bool(np.all((sizes < RESCALED * others) & (others < RESCALED * sizes)))
+
+
+def _shares(space: Space, cover: Cover) -> np.ndarray:
+    return (2 * cover.half_widths / space.lengths)[:, space.is_spatial].prod(axis=1)
+
+
+def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
+    """For each leaf and axis, whether to halve it. A marked patch halves its largest wavenumbers, as few as will do."""
+    cover, worst = fit.field.cover, fit.errors.max()
+    allowed = min(max(target / math.sqrt(len(cover)), SPLIT_SHARE * worst), worst)
+    shares = np.where(2 * cover.half_widths > SHORTEST * space.lengths, fit.wavenumbers, 0)
+    # Halving a slab doubles every patch, so one that hardly matters may not ask for it.
+    urgency = np.where(space.is_spatial, 1, (fit.errors > max(target, worst) / 3)[:, None] / TIME_HANDICAP)
+    wanted, each = np.zeros(shares.shape, bool), np.arange(len(cover))
+    is_open = fit.errors >= allowed
+    for _ in space.box:
+        axis = (shares * urgency).argmax(axis=1)
+        is_open &= ~wanted[each, axis] & (shares[each, axis] > 0)
+        wanted[each, axis] |= is_open
+        shares[each, axis] /= 1 + is_open
+        is_open &= fit.errors * shares.sum(axis=1) ** fit.field.basis.degree > target / math.sqrt(len(cover))
+    along = np.zeros(cover.mesh.low.shape, bool)
+    np.logical_or.at(along, cover.leaves, wanted)
+    return along
+
+
+def with_splits(space: Space, field: Field, along: np.ndarray) -> Field:
+    return field.carried_to(space.cover(field.cover.mesh.split(along & space.is_spatial)))
+
+
+def asks_for_less_time(space: Space, along: np.ndarray) -> bool:
+    return bool((along & ~space.is_spatial).any())
+
+
+def sighted(space: Space, cover: Cover, blindness: Blindness, fitter: Fitter) -> tuple[Cover, bool]:
+    """The cover, split until its points see every known feature, or else until the slab proves too long."""
+    while (along := blindness.of_problem(cover)).any():
+        fitter.budget.spend(2e-3)
+        if asks_for_less_time(space, along):
+            return cover, False
+        if not fitter.can_hold(len(cover) + along.sum()):
+            raise SolveError(too_narrow(space, cover, along))
+        cover = space.cover(cover.mesh.split(along))
+    return cover, True
+
+
+def place_of(space: Space, low: np.ndarray, high: np.ndarray) -> str:
+    return ", ".join(f"{name}={x:.4g}" for name, x in zip(space.problem.variables, (low + high) / 2))
+
+
+def too_narrow(space: Space, cover: Cover, along: np.ndarray) -> str:
+    leaf = along.any(axis=1).argmax()
+    return (
+        f"the problem has a feature near {place_of(space, cover.mesh.low[leaf], cover.mesh.high[leaf])} that is too "
+        "narrow, or too often repeated, to be resolved; widen it, or shorten the domain"
+    )

@@ -1,0 +1,193 @@
+"""All the rows of one cover: the equations, the conditions, and the jumps between patches."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ucde.neural.domain.cover import Cover
+from ucde.neural.domain.space import Space
+from ucde.neural.optimizers.budget import Budget
+from ucde.neural.patches.basis import Basis
+from ucde.neural.patches.dissection import Dissection, Factorisation, inverse_triangle, shifted_cholesky
+from ucde.neural.patches.field import Field
+from ucde.neural.patches.rows import Rows
+from ucde.neural.relations import Relations, compiled
+from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import Place, Term
+
+SECONDS_PER_GROUP, SECONDS_PER_FRONT = 2e-4, 1.5e-4  # of calls into torch
+
+
+def state_along(problem: Problem, axis: int) -> list[Term]:
+    """What a solution hands on across a face: each unknown's derivatives below the highest."""
+    zero = (0,) * len(problem.variables)
+    return [Term(u, zero).derivative(axis, n) for u, order in enumerate(problem.orders[:, axis].tolist()) for n in range(order)]
+
+
+@lru_cache(maxsize=64)
+def _jumps(problem: Problem, axis: int) -> Relations:
+    pairs = ([term.moved(Place(axis, side)).symbol for side in (1.0, 0.0)] for term in state_along(problem, axis))
+    return Relations(problem, [Relation("", below - above) for below, above in pairs])
+
+
+@lru_cache(maxsize=64)
+def _state(problem: Problem, axis: int) -> Relations:
+    return Relations(problem, [Relation("", term.symbol) for term in state_along(problem, axis)])
+
+
+class System:
+    """A slab after the first starts from the state that the field `before` it ends in."""
+
+    def __init__(self, space: Space, cover: Cover, basis: Basis, before: Field | None, budget: Budget, weight: float) -> None:
+        self.space, self.cover, self.basis, self.budget = space, cover, basis, budget
+        self.unknowns, self.start = len(space.problem.unknowns), self._start_of(cover)
+        self.equations = self._rows(compiled(space.problem, space.problem.equations), cover.insides(basis.nodes_per_axis))
+        self.conditions, self.carried = list(self._conditions(is_first=before is None)), list[Rows]()
+        for rows in self.conditions:
+            rows.weight = weight**0.5
+        if before and space.time is not None:
+            side = cover.side(Place(space.time, self.start), basis.nodes_per_axis)
+            self.carried = self._rows(_state(space.problem, space.time), side)
+        self.groups = [*self.equations, *self.conditions, *self.carried, *self._faces()]
+        self.is_exact = all(rows.relations.is_linear for rows in self.groups)  # one Jacobian serves all coefficients
+        self.entries = sum(len(rows.points) * table[..., 0].numel() / (len(table) if table.dim() == 4 else 1) for rows in self.groups for table in rows.tables) * basis.size
+        self.factorisation: Factorisation | None = None
+        self.scales, self.slopes = list[Tensor](), list[Tensor]()  # as they were when it was made
+        budget.spend(3 * SECONDS_PER_GROUP * len(self.groups), values=sum(10 * t.numel() for rows in self.groups for t in rows.tables if t.dim() == 4))
+        self._carry(before)
+
+    def _start_of(self, cover: Cover) -> float:
+        if self.space.time is None:
+            return 0.0
+        start, end = self.space.duration
+        return float((cover.mesh.low if start < end else cover.mesh.high)[0, self.space.time])
+
+    def _rows(self, relations: Relations, sets: Sequence) -> list[Rows]:
+        # In two variables a face's tables are too small to be worth sharing.
+        alike = [part for points in sets for part in (self.cover.by_shape(points) if self.basis.axes > 2 else [points])]
+        return [Rows(self.space, self.cover, self.basis, relations, points) for points in alike if len(points)]
+
+    def _conditions(self, is_first: bool) -> Iterator[Rows]:
+        problem, count = self.space.problem, self.basis.nodes_per_axis
+        by_places = defaultdict(list)
+        for condition in problem.conditions:
+            if is_first or condition.places[0].axis != self.space.time:
+                by_places[condition.places].append(condition)
+        for (place, *others), conditions in by_places.items():
+            sets = self.cover.faces(place.axis, count, is_periodic=True) if others else self.cover.side(place, count)
+            yield from self._rows(compiled(problem, tuple(conditions)), sets)
+
+    def _faces(self) -> Iterator[Rows]:
+        for axis in np.unique(self.cover.mesh.axis[self.cover.mesh.axis < self.space.variables]).tolist():
+            yield from self._rows(_jumps(self.space.problem, axis), self.cover.faces(axis, self.basis.nodes_per_axis))
+
+    def _carry(self, before: Field | None) -> None:
+        for rows in self.carried:
+            assert before and self.space.time is not None
+            state = before.evaluate(rows.positions, state_along(self.space.problem, self.space.time))
+            rows.given = self.basis.tensor(state).view(len(state), *rows.roots.shape)
+
+    def move(self, cover: Cover, before: Field) -> None:
+        """To a later slab of the same shape. The factorisation still serves unless a coefficient changes with time."""
+        assert self.space.time is not None
+        self.cover, clock = cover, self.space.problem.variable_symbols[self.space.time]
+        if any(slope.has(clock) for rows in self.groups for slope in rows.relations.slopes):
+            self.factorisation = None
+        for rows in self.groups:
+            rows.move(self._start_of(cover) - self.start)
+        self._carry(before)
+
+    def stiffen(self, factor: float) -> None:
+        """Multiply the equations' highest derivatives, which makes the solution simpler."""
+        self.factorisation = None
+        for rows in self.equations:
+            orders = np.array([sum(term.orders) for term in rows.relations.terms])
+            rows.stiffening = self.basis.tensor(np.where(orders == orders.max(), factor, 1.0))[:, None, None]
+
+    def _spend_on_pass(self) -> None:
+        self.budget.spend(SECONDS_PER_GROUP * len(self.groups), flops=8 * self.entries * self.unknowns)
+
+    def weigh(self, coefficients: Tensor, sizes: np.ndarray) -> None:
+        """Linearise, and scale the rows, without factorising."""
+        self._spend_on_pass()
+        slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
+        self.scales = [rows.scales(own, sizes) for rows, own in zip(self.groups, slopes)]
+        self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
+        self.sizes, self.factorisation = sizes, None
+
+    def residuals(self, coefficients: Tensor) -> list[Tensor]:
+        self._spend_on_pass()
+        parts = zip(self.groups, self.scales)
+        return [rows.tested(rows.residuals(rows.terms(coefficients)) * scales) for rows, scales in parts]
+
+    def product(self, direction: Tensor) -> list[Tensor]:
+        """The Jacobian times a change of the coefficients."""
+        self._spend_on_pass()
+        return [rows.product(slopes, direction) for rows, slopes in zip(self.groups, self.slopes)]
+
+    def gradient(self, residuals: list[Tensor]) -> Tensor:
+        self._spend_on_pass()
+        gradient = residuals[0].new_zeros(len(self.cover), self.unknowns, self.basis.size)
+        for rows, slopes, own in zip(self.groups, self.slopes, residuals):
+            rows.add_gradient(slopes, own, gradient)
+        return gradient
+
+    def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> np.ndarray:
+        """Each patch's residuals, as the relative error that would cause them there."""
+        self._spend_on_pass()
+        squares = coefficients.new_zeros(len(self.cover))
+        for rows in self.groups:
+            terms = rows.terms(coefficients)
+            own = (rows.residuals(terms) * rows.scales(rows.slopes(terms), sizes)).square().sum(dim=(0, 2))
+            for patches in rows.patches:
+                squares.index_add_(0, patches, own / len(rows.patches))
+        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy()
+
+    @cached_property
+    def _dissection(self) -> Dissection:
+        shared = [rows for rows in self.groups if len(rows.patches) == 2]
+        first, second = (
+            np.concatenate([np.empty(0, int), *(np.tile(r.points.patches[side].repeat(r.count), r.relations.count) for r in shared)])
+            for side in (0, 1)
+        )
+        return Dissection(self.cover, first, second, self.basis.device)
+
+    def factorise(self) -> None:
+        size, count, dissection = self.basis.size, self.unknowns, self._dissection
+        gram = self.slopes[0].new_zeros(len(self.cover), count, size, count, size)
+        shared, first_row, flops = [], 0, 0.0
+        for rows, slopes in zip(self.groups, self.slopes):
+            is_shared = len(rows.patches) == 2
+            for relation in range(rows.relations.count):
+                for pieces, blocks in rows.blocks(slopes, relation):
+                    for left in blocks:
+                        patches = rows.patches[left.side][pieces]
+                        for right in (b for b in blocks if b.side == left.side and b.unknown <= left.unknown):
+                            part = left.matrix.mT @ right.matrix
+                            gram[:, left.unknown, :, right.unknown].index_add_(0, patches, part, alpha=1 + is_shared)
+                            flops += 3 * left.matrix.numel() * size
+                        if is_shared:
+                            shared.append((first_row + pieces.start * rows.count, patches, left))
+                first_row += is_shared * len(rows.points) * rows.count
+        gram = gram.view(len(gram), count * size, -1)
+        diagonal = gram.diagonal(dim1=1, dim2=2)
+        floor = self.basis.tensor(self.sizes**-2.0).repeat_interleave(size) * 1e-4
+        inverses = inverse_triangle(shifted_cholesky(gram, diagonal + floor))
+        halves = gram.new_zeros(2 * dissection.count, count * size)
+        for start, patches, block in shared:
+            columns = inverses[:, :, block.unknown * size : (block.unknown + 1) * size]
+            part = (block.matrix @ columns[patches].mT).flatten(0, 1)
+            halves.index_add_(0, dissection.places[block.side, start : start + len(part)], part, alpha=1 - 2 * block.side)
+        self.factorisation = Factorisation(dissection, inverses, halves)
+        flops += 2.5 * gram.numel() * count * size + 6 * halves.numel() * size + dissection.flops
+        self.budget.spend(3 * SECONDS_PER_GROUP * len(self.groups) + SECONDS_PER_FRONT * (len(dissection.fronts) + len(gram) / 2), flops)
+
+    def solve(self, gradient: Tensor) -> Tensor:
+        assert self.factorisation
+        factors = self.factorisation
+        self.budget.spend(SECONDS_PER_FRONT / 4 * len(factors.steps), values=factors.inverses.numel() + 2 * factors.halves.numel())
+        return factors.solve(gradient.flatten(1)).view_as(gradient)
