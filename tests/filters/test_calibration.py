@@ -62,3 +62,9 @@ def test_the_band_of_a_coupled_system_is_not_pinched(equations, start, end, tole
     errors = np.abs(found.mean - tight.mean)
     assert np.all(errors <= 1.96 * (found.std + tight.std))
     assert np.linalg.norm(found.std) < 4 * np.linalg.norm(errors)
+
+
+def test_an_unknown_that_grows_by_many_orders_keeps_its_early_digits():
+    source = {"unknowns": "u", "domain": {"t": [0, 8]}, "equations": ["u' = 2*t*u"], "conditions": ["u(0) = 1"]}
+    points = np.linspace(0, 8, 201)
+    assert ucde.solve(source).mean(points).ravel() == pytest.approx(np.exp(points**2), rel=1e-5)

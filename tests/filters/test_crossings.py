@@ -110,3 +110,23 @@ def test_equal_steps_that_miss_a_barrier_say_so_in_their_band():
     found = ucde.solve(particle(force), steps=20).marginals(np.array([[10.0]]))
     expected = optimize.brentq(lambda x: time_to(x, FORCES[force]) - 10, 4, 11)
     assert abs(found.mean[0, 0] - expected) < 1.96 * found.std[0, 0]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_time_beyond_a_grazed_switch_is_accurate_and_in_the_band(seed):
+    rng = np.random.default_rng(seed)
+    rate, level = round(10 ** rng.uniform(0.4, 1.7), 2), 1 - 10 ** rng.uniform(-7.5, -1)
+    wave = [f"x'' = -{rate}^2*x", f"x' = {rate}*cos({rate}*t)"][seed % 2]
+    source = {
+        "unknowns": ["u", "x"],
+        "domain": {"t": [0, 1]},
+        "equations": [f"u' = heaviside(x - {level})", wave],
+        "conditions": ["u(0) = 0", "x(0) = 0", f"x'(0) = {rate}"][: 3 - seed % 2],
+    }
+    points, half = np.linspace(0, 1, 201), np.arccos(level)
+    turns, phase = np.divmod(rate * points, 2 * np.pi)
+    truth = (2 * half * turns + np.clip(phase - np.pi / 2 + half, 0, 2 * half)) / rate
+    found = ucde.solve(source).marginals(points[:, None])
+    errors = np.abs(found.mean[:, 0] - truth)
+    assert np.mean(errors <= 1.96 * found.std[:, 0]) > 0.95
+    assert errors.max() < 2e-5 * truth[-1]

@@ -80,6 +80,7 @@ class Chain:
     units: Array
     direction: float = 1.0  # the variable is `times` times this
     scales: Array | float = 1.0  # on each unknown's deviation
+    drops_outgrown: bool = False  # whether an unknown's mean ignores the steps in which it has grown far larger
 
     def _backwards(self) -> Iterator[tuple[int, Record]]:
         """Each record from the last, with the index of its first node."""
@@ -92,11 +93,11 @@ class Chain:
     def mean(self) -> Path:
         layout = self.layout
         states = np.empty((len(self.times), layout.state * layout.columns))
-        vectors = layout.rows(layout.columns)
+        vectors, peaks = layout.rows(layout.columns), np.zeros(layout.columns if self.drops_outgrown else 0)
         for first, record in self._backwards():
             part = states[first : first + len(record.times)]
             part[:] = record.means
-            smooth(record, vectors, np.empty((0, 0, 0)), part)
+            smooth(record, vectors, np.empty((0, 0, 0)), part, peaks)
         ascending = slice(None, None, int(self.direction))
         states = np.ascontiguousarray(states.reshape(len(states), layout.order + 1, layout.size)[ascending])
         return Path((self.times * self.direction)[ascending], self.units[ascending], states)
@@ -150,7 +151,7 @@ class Chain:
         for first, record in self._backwards():
             nodes = len(record.times)
             states = np.zeros((nodes, state * len(vectors)))
-            smooth(record, vectors, rng.standard_normal((nodes, len(vectors), state)), states)
+            smooth(record, vectors, rng.standard_normal((nodes, len(vectors), state)), states, np.empty(0))
             yield first, record, states.reshape(nodes, self.layout.order + 1, -1)
 
     def node_deviations(self, count: int, rng: np.random.Generator) -> Array:

@@ -72,7 +72,8 @@ class Equations:
         """Relative. Each solve locates a jump in the unknowns to the same rounding, so no finer one shows this."""
         if not self._jumps_with_unknowns:
             return 0.0
-        return SWITCHING_ERROR * len(self._crossings(path, parameters).switches()) ** 1.5
+        crossings = self._crossings(path, parameters)
+        return SWITCHING_ERROR * len(crossings.switches()) ** 1.5 + crossings.grazing_error()
 
     @cached_property
     def _jumps_with_unknowns(self) -> bool:

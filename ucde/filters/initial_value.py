@@ -109,10 +109,12 @@ class InitialValue:
             plan = self._plan("shared" if settings.linearization == "zeroth" else self._first_order(), tolerance)
             meshes = [stretches.equal_steps(settings.steps, *ends) * direction for direction, *ends in stretches]
             return self._run(plan, np.sort(np.concatenate(meshes)))
+        # A finer solve shows what this one passes over, but then overshoots the tolerance, which switches do not bear.
+        searches = settings.calibration != "error" or len(self.tape.switches) > 0
         if self.equations.is_explicit and settings.linearization != "first":
             with suppress(Stiff):
-                return self._run(self._plan("shared", tolerance))
-        return self._run(self._plan(self._first_order(), tolerance))
+                return self._run(self._plan("shared", tolerance), searches=searches)
+        return self._run(self._plan(self._first_order(), tolerance), searches=searches)
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
         plan = Plan(**attempt.recipe)
@@ -149,12 +151,14 @@ class InitialValue:
             self._starts[order, direction] = found
         return found
 
-    def _run(self, plan: Plan, mesh: Array | None = None) -> Attempt:
+    def _run(self, plan: Plan, mesh: Array | None = None, searches: bool = True) -> Attempt:
         """`mesh` bounds adaptive steps, or is the steps. Adaptive steps are forced into features they missed."""
         forced = np.empty(0)
         for _ in range(MAX_ROUNDS):
             attempt = self._pass(plan, mesh, np.union1d(self.stretches.pulses, forced))
-            if plan.is_fixed or not len(missed := self.equations.missed(attempt.path, self.parameters)):
+            if plan.is_fixed or not searches:
+                return attempt
+            if not len(missed := self.equations.missed(attempt.path, self.parameters)):
                 return attempt
             forced = with_stops(forced, missed, self.stretches.origin)
         raise unsettled(self.equations.problem, missed)

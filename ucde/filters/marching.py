@@ -15,7 +15,7 @@ from ucde.filters.kernels.banded import Band
 from ucde.filters.kernels.gaussian import Record, filter_linear
 from ucde.filters.kernels.interpreter import CLOCK, INPUTS, Tape
 from ucde.filters.kernels.jit import aligned
-from ucde.filters.kernels.steps import LEAST, LEVEL, SIGN, UNIT, WALK, Work
+from ucde.filters.kernels.steps import LEAST, LEVEL, UNIT, WALK, Work
 from ucde.filters.prior import binomials, factorials, noise_factor
 from ucde.filters.starting import Start, sides_of
 from ucde.filters.tape import evaluate, seeded
@@ -31,6 +31,7 @@ KEPT_BYTES = 256 * 2**20  # of records; later ones are computed again for the sm
 REJECTED = 100.0  # times the tolerance: a rejection upsets the gain, so it is kept for real failures
 FEWEST_STEPS = 16
 MAX_RESTARTS = 5000  # after switches; from then on the steps cross them unaided
+ON_THE_STEP = 0.5  # its value while its argument rounds to zero
 CHATTER = 100  # switches that, at a rate the budget could never follow, show a solution caught on one
 FIRST_NODES = 512  # after which stiffness is first judged
 DENSE_UNKNOWNS = 16  # up to which a joint covariance is affordable
@@ -72,6 +73,13 @@ def affordable_steps(size: int, order: int) -> int:
     return MEAN_BYTES // (8 * (order + 1) * size)
 
 
+def _is_held_up(status: int, record: Record) -> bool:
+    """Before a switch that is met at a grazing angle, steps that are too short to change the state still succeed."""
+    if status != stepping.FULL:
+        return status == stepping.STUCK
+    return bool(abs(record.units[len(record.units) // 2 :]).max() < stepping.CRAWLING * abs(record.times[-1]))
+
+
 class March:
     """Positions are the variable times `direction`, so that they ascend."""
 
@@ -111,11 +119,11 @@ class March:
         plan, layout, scales = self.plan, self.layout, self.scales
         walk = self._walk(start, direction, time, stops[-1])
         # A start looks as far ahead as its series holds, which between switches can be far past the next one.
-        levels = np.where(self.keeps_levels & (scales[SIGN] != stepping.UNSEEN), 0, start.levels)
+        levels = 0.0 if self.keeps_levels else start.levels
         scales[LEAST] = np.maximum(scales[LEAST], levels * np.where(start.quiet, 1, stepping.DEPTH))
         scales[LEVEL] = scales[UNIT] = np.maximum(levels, scales[LEVEL])
         node = (time, start.unit, start.coefficients.ravel(), 0.0)
-        chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
+        chain = Chain(layout, [], np.empty(0), np.empty(0), direction, drops_outgrown=plan.structure != "dense")
         squares = np.zeros(layout.columns)
         times, units = [np.array([time])], [np.array([start.unit])]
         room, status = FIRST_NODES, stepping.FULL
@@ -131,7 +139,7 @@ class March:
             times.append(record.times[1:])
             units.append(record.units[1:])
             node = (record.times[-1], record.units[-1], record.means[-1].copy(), record.factors[-1].copy())
-            may_cross = status == stepping.STUCK and len(record.times) > 1 and walk["restarts"][0]
+            may_cross = _is_held_up(status, record) and len(record.times) > 1 and walk["restarts"][0]
             if may_cross and (across := self._across_switch(record, direction, walk["sides"][0])) is not None:
                 node, status = (*node[:2], across, node[3]), stepping.SWITCHED
             self._check(status, record, chain, stops[-1], walk["strained"][0] - strained)
@@ -147,15 +155,18 @@ class March:
         """The last state moved past a switch that is only rounding away, where no step is short enough to cross it."""
         time, unit, held = record.times[-1:], record.units[-1], record.means[-1].reshape(self.plan.order + 1, -1)
         levels, clock = np.arange(self.equations.top + 1), self.tape.registers[[CLOCK]]
+        across = None
         # A looser solve moves further, so that it does not share this error with its check.
-        for distance in abs(time[0]) * 4e-15 * (self.plan.tolerance / 1e-16) ** 0.25 * np.array([1, 10, 100]):
+        for distance in abs(time[0]) * 4e-15 * (self.plan.tolerance / 1e-16) ** 0.25 * np.array([1, 10, 100, 1000]):
             moved = held.copy()
             moved[:-1] += np.arange(1, len(held))[:, None] * held[1:] * (distance / abs(unit))
             known = moved[levels] * (factorials(len(levels)) / unit**levels)[:, None]
             evaluate(self.tape, time * direction, clock, known.ravel())
             if sides_of(self.tape) != sides:
-                return moved.ravel()
-        return None
+                across = moved.ravel()
+                if ON_THE_STEP not in self.tape.registers[self.tape.switches]:
+                    break
+        return across
 
     def _walk(self, start: Start, direction: float, time: float, end: float) -> Array:
         plan, top, (low, high) = self.plan, self.equations.top, self.equations.problem.extent[0]

@@ -17,6 +17,7 @@ from ucde.problems.symbols import Term, terms_in
 
 MAX_ROUNDS = 400  # of solving again. Each settles at least the first feature that was missed
 SHORTEST_STEP = 1e-10  # that can still be divided, relative to its position
+ROUNDING = 2e-14  # of a trigger's range: what a curve gathers over some thousand steps
 STEPS_PER_CELL = 4  # whose five nodes are the samples that bound the curve
 NODE = sympy.Symbol("node")
 
@@ -96,17 +97,40 @@ class Crossings:
             raise unsettled(self.problem, self.mesh[:-1][self._suspects[1]])
         return brackets
 
+    @cached_property
+    def _nodal_triggers(self) -> list[Array]:
+        return [self._on_nodes(trigger).at(np.arange(len(self.mesh))[None]) for trigger in self.triggers]
+
+    @cached_property
+    def _zeros(self) -> list[Array]:
+        """Of each trigger."""
+        zeros = []
+        for trigger, values in zip(self.triggers, self._nodal_triggers):
+            steps = np.flatnonzero(np.abs(np.diff(np.sign(values))) > 0)
+            found = bracketed_zeros(self._formula(trigger), self.mesh[steps], self.mesh[steps + 1])
+            if self._suspects[1].any():
+                found = np.append(found, bracketed_zeros(self._formula(trigger), *self._brackets(trigger)))
+            zeros.append(distinct(found, *self.mesh[[0, -1]]))
+        return zeros
+
     def switches(self) -> Array:
         """Every position at which the curve meets a step or a kink."""
-        found = [np.empty(0)]
-        for trigger in self.triggers:
-            signs = np.sign(self._on_nodes(trigger).at(np.arange(len(self.mesh))[None]))
-            steps = np.flatnonzero(np.abs(np.diff(signs)) > 0)
-            brackets = self.mesh[steps], self.mesh[steps + 1]
-            found.append(bracketed_zeros(self._formula(trigger), *brackets))
-            if self._suspects[1].any():
-                found.append(bracketed_zeros(self._formula(trigger), *self._brackets(trigger)))
-        return distinct(np.concatenate(found), *self.mesh[[0, -1]])
+        return distinct(np.concatenate([[], *self._zeros]), *self.mesh[[0, -1]])
+
+    def grazing_error(self) -> float:
+        """The share of the time spent beyond a switch that rounding decides. It is large if the curve barely passes."""
+        shares = [0.0]
+        for trigger, values, zeros in zip(self.triggers, self._nodal_triggers, self._zeros):
+            if len(zeros) < 2:
+                continue
+            edges = np.r_[self.mesh[0], zeros, self.mesh[-1]]
+            spans = np.diff(edges)
+            depths = self._formula(trigger).at((edges[:-1] + spans / 2)[None])
+            rounding = ROUNDING * np.abs(values).max()
+            in_doubt = spans * rounding / np.maximum(np.abs(depths), rounding)
+            rarer_side = min(spans[depths > 0].sum(), spans[depths < 0].sum())
+            shares.append(in_doubt[1:-1].sum() / rarer_side if rarer_side else 0.0)
+        return float(np.nanmax(shares))
 
     def _between_switches(self) -> Array:
         """Midway between switches that share a step, and may undo each other."""

@@ -47,7 +47,13 @@ def blow_up(
     index = max(growing, key=lambda i: abs(last[i]))
     unknown = terms[index].unknown
     outwards = np.sign(last[index]) * np.sign(steps[-1]) ** problem.orders[unknown, 0]
-    if not np.all(outwards * evaluate([highest[unknown]], symbols, [position, *parameters, *ahead]) > 0):
+
+    def drive(time: float, state: np.ndarray) -> np.ndarray:
+        return outwards * evaluate([highest[unknown]], symbols, [time, *parameters, *state])
+
+    # An unknown that has only just left zero grows many times over too, under a drive that does not.
+    earlier = drive(position - steps[longer[-1] + 1 :].sum(), first)
+    if np.all(drive(position, last) < GROWTH * np.abs(earlier)) or not np.all(drive(position, ahead) > 0):
         return ""
     return (
         f"the solution blows up near {place}: {problem.unknowns[unknown]} has reached "

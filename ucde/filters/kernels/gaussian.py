@@ -21,6 +21,8 @@ import numpy as np
 from ucde.filters.kernels.jit import LANES, add_scaled, clear, copy_scaled, dot, inner, kernel
 from ucde.marginals import Array
 
+OUTGROWN = 1e6  # times an unknown's size: rounding at that level is still far below the error of a step
+
 
 class Record(NamedTuple):
     """Consecutive nodes of a filter. Entry 0 repeats the node before them."""
@@ -178,14 +180,32 @@ def _make_room(vectors: Array, count: int, state: int, observed: int) -> None:
             vectors[vector, column] = 0.0
 
 
+@inner
+def _drop_outgrown(means: Array, node: int, vectors: Array, peaks: Array) -> None:
+    """Drop what later steps say about an unknown that has grown far larger there.
+
+    A shared covariance knows no unknown's size. It would carry their errors, and their rounding, back undiminished.
+    """
+    for vector in range(len(peaks)):
+        size = 0.0
+        for slot in range(vector, means.shape[1], len(peaks)):
+            size = max(size, abs(means[node, slot]))
+        if peaks[vector] > OUTGROWN * size:
+            clear(vectors, vector * vectors.shape[1], vectors.shape[1])
+            peaks[vector] = 0.0
+        peaks[vector] = max(peaks[vector], size)
+
+
 @kernel
-def smooth(record: Record, vectors: Array, shocks: Array, states: Array) -> None:
+def smooth(record: Record, vectors: Array, shocks: Array, states: Array, peaks: Array) -> None:
     """Add L e to `states`, (nodes, state * vectors), from the last node back, starting at the e in `vectors`.
 
     With no `shocks` this gives the mean. With them, as (nodes, vectors, state), it gives deviations from the mean.
+    `peaks` holds each vector's largest mean so far, or nothing if all later steps are to count.
     """
     state, count, stride = record.factors.shape[1], len(vectors), vectors.shape[1]
     for node in range(len(states) - 1, -1, -1):
+        _drop_outgrown(record.means, node, vectors, peaks)
         for r in range(state):
             place = (node * state + r) * record.factors.shape[2]
             for vector in range(count):

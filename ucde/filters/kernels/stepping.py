@@ -24,6 +24,7 @@ from ucde.marginals import Array
 FULL, DONE, SWITCHED, STUCK, NOT_FINITE, OVERFLOW = range(6)
 UNSEEN, CHANGING = 0.0, 2.0  # besides the two signs
 LARGEST, SMALLEST = 1e140, 1e-100  # their squares must be numbers
+CRAWLING = 1e-10  # of the position: only a switch or a singular point asks for a shorter step
 DEPTH = 1e-6  # below this share of its peak, the error of an unknown that changes sign is held in absolute terms
 
 
@@ -33,7 +34,7 @@ def _follow_levels(record: Record, node: int, work: Work, scales: Array, top: in
 
     One that keeps its sign, as a population does, is followed however low it falls, since it may grow again.
     """
-    size, is_crawling = len(work.residuals), abs(record.units[node]) < 1e-10 * abs(record.times[node])
+    size, is_crawling = len(work.residuals), abs(record.units[node]) < CRAWLING * abs(record.times[node])
     for i in range(size):
         value = record.means[node, (top - 1) * size + i] * work.raw[top - 1]
         if not abs(value) < LARGEST:
@@ -124,8 +125,9 @@ def advance(
         walk.stop += reached == stop
         if walk.stop == len(stops):
             return node, DONE
-        # A switch that forced the steps down has spoiled the higher derivatives too.
-        if has_switched and walk.wary > 0:
+        # A switch that forced the steps down has spoiled the higher derivatives too. One that is crossed slowly has two
+        # halves, since its argument rounds to zero for a while, and the steps are still down at the second.
+        if has_switched and (walk.wary > 0 or step < CRAWLING * abs(time)):
             return node, SWITCHED
         node, growth = node + 1, 2.0
     return node - 1, FULL

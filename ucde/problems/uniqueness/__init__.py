@@ -3,6 +3,7 @@
 from ucde.problems.problem import Problem
 from ucde.problems.uniqueness.branching import refuse_branching
 from ucde.problems.uniqueness.dependence import refuse_dependent_equations
+from ucde.problems.uniqueness.folds import refuse_fold
 from ucde.problems.uniqueness.free_modes import refuse_free_modes
 from ucde.problems.uniqueness.singular import refuse_singular_start
 from ucde.problems.uniqueness.start import starts_of
@@ -15,4 +16,5 @@ def require_one_solution(problem: Problem) -> None:
         refuse_free_modes(problem)
     for start in starts_of(problem):
         refuse_branching(start)
+        refuse_fold(start)
         refuse_singular_start(start)

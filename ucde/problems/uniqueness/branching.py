@@ -13,6 +13,7 @@ import sympy
 from ucde.errors import NOT_UNIQUE, SolveError
 from ucde.problems.scalars import FLOATS, PRECISE, Scalar, Values
 from ucde.problems.symbols import terms_in
+from ucde.problems.uniqueness.invariant import on_invariant_set
 from ucde.problems.uniqueness.start import Start
 
 STEP = 1e-12  # of the domain: too short for any Lipschitz term to matter
@@ -20,6 +21,7 @@ LARGE, SMALL = 1e-100, 1e-200  # the deviations between which the power is measu
 SUBLINEAR = 0.995  # u log(u), which does not branch, shows a power of 0.997 between those
 MOST_SWEEPS = 16  # twice round an equation of the highest order
 MOST_SEEDS = 32  # a large system repeats itself
+MOST_CURVES = 4  # likewise
 REST_POINTS = 33
 
 
@@ -29,10 +31,19 @@ def refuse_branching(start: Start) -> None:
     for reach in start.reaches:
         step = PRECISE.number(STEP * reach)
         for time in _times_at_rest(start, reach):
-            base = start.stepped(time, step)
-            for seeds, sign in product(_seeds(roots, base), (1, -1)):
-                if _feeds_itself(start, base, step, seeds, sign):
-                    raise SolveError(_message(start, time, seeds))
+            for base in _bases(start, roots, start.stepped(time, step)):
+                for seeds, sign in product(_seeds(roots, base), (1, -1)):
+                    if _feeds_itself(start, base, step, seeds, sign):
+                        raise SolveError(_message(start, time, seeds))
+
+
+def _bases(start: Start, roots: list[sympy.Expr], stepped: Values) -> Iterator[Values]:
+    """A step from the start, and the same on each curved solution along which a root stays zero."""
+    yield stepped
+    left = [root for root in roots if PRECISE.value(root, stepped) != 0]
+    for root in left[:MOST_CURVES]:
+        if (point := on_invariant_set(start, root, stepped)) is not None:
+            yield point
 
 
 def _message(start: Start, time: float, seeds: tuple[sympy.Symbol, ...]) -> str:
