@@ -5,6 +5,8 @@ import pytest
 from scipy import special
 
 import ucde
+from ucde.problems.build import build_problem
+from ucde.problems.diagnoses import blow_up
 
 both_solvers = pytest.mark.parametrize("job", [ucde.solve, ucde.train])
 
@@ -51,6 +53,13 @@ def test_a_flame_too_sharp_to_follow_is_not_said_to_blow_up(job):
     with pytest.raises(ucde.SolveError, match="however short") as caught:
         job(ode("u' = u^2 - u^3", ["u(0) = 1e-17"], 2e17))
     assert "blows" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("slope", "is_blow_up"), [("1", False), ("u^2", True)])
+def test_growth_under_shrinking_steps_is_a_blow_up_only_if_the_slope_grows_too(slope, is_blow_up):
+    problem = build_problem(ode(f"u' = {slope}", ["u(0) = 0"], 1))
+    steps, states = np.array([1e-9, 1e-12, 1e-15]), np.array([[1e-14], [1e-13], [1e-12]])
+    assert bool(blow_up(problem, np.empty(0), 0.5, "x = 0.5", steps, states)) == is_blow_up
 
 
 @both_solvers

@@ -52,6 +52,12 @@ def test_the_band_follows_an_error_that_only_falls():
             3.0,
             0.0001,
         ),
+        (
+            ["a' = -1.47*a + 1.16*exp(-1.90*t) - 0.97*sin(a*a)", "b' = -0.61*b + 0.88*b/(1 + b^2) - 0.55*tanh(a)"],
+            ["a(0) = -3.58", "b(0) = -1.64"],
+            10.0,
+            0.001,
+        ),
     ],
 )
 def test_the_band_of_a_coupled_system_is_not_pinched(equations, start, end, tolerance):

@@ -105,7 +105,7 @@ def test_a_pulse_in_an_unknown_is_resolved(job, seed):
 
 def test_a_switch_that_is_only_grazed_is_counted_every_time():
     source = ode("u x", 1, ["u' = heaviside(sin(200*x) - 0.99999)", "x' = 1"], ["u(0) = 0", "x(0) = 0"])
-    assert_covers(ucde.solve(source).predict([1])[:1], 32 * 2 * np.arccos(0.99999) / 200, 5e-6)
+    assert_covers(ucde.solve(source).predict([1])[:1], 32 * 2 * np.arccos(0.99999) / 200, 1e-8)
 
 
 @pytest.mark.parametrize("forcing", ["1e8*exp(-(t/1e-8 - 20)^2)/sqrt(pi)", "1e4/sqrt(pi)*exp(-((t - 3.3)/1e-4)^2)"])

@@ -81,7 +81,9 @@ def structural_order(problem: Problem, axis: int) -> int:
     for row, equation in enumerate(problem.equations):
         for term in equation.terms:
             highest[row, term.unknown] = max(highest.get((row, term.unknown), 0), term.orders[axis])
-    size = len(problem.unknowns)
+    size, orders = len(problem.unknowns), problem.orders[:, axis].tolist()
+    if [highest.get((i, i)) for i in range(size)] == orders:  # as usually written, and no pairing can do better
+        return sum(orders)
     weights = csr_array((np.array(list(highest.values())) + 1, np.array(list(highest), dtype=np.int32).T), (size, size))
     try:
         pairs = min_weight_full_bipartite_matching(weights, maximize=True)

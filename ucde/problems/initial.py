@@ -47,14 +47,23 @@ def _initial_state(problem: Problem, values: tuple[float, ...]) -> np.ndarray:
         results = evaluate(expressions, [*symbols, *problem.parameter_symbols], [*state, *values])
         if not np.isfinite(results).all():
             raise InputError("conditions: they are not finite for these parameters; check for a division by zero")
-        try:
-            step = splu(csc_array((results[size:], positions), (size, size))).solve(results[:size])
-        except RuntimeError:
+        if (step := _newton_step(results[:size], results[size:], positions)) is None:
             break
         state = state - step
         if linear or np.all(np.abs(step) <= 1e-14 * np.abs(state)):
             return state
     raise InputError("conditions: they do not determine one initial value for each unknown and lower derivative")
+
+
+def _newton_step(residuals: np.ndarray, slopes: np.ndarray, positions: np.ndarray) -> np.ndarray | None:
+    """None if the matrix with these entries is singular."""
+    size, (rows, columns) = len(residuals), positions
+    if len(slopes) == len(set(rows)) == len(set(columns)) == size and slopes.all():  # each value is given by itself
+        return (residuals[rows] / slopes)[columns.argsort()]
+    try:
+        return splu(csc_array((slopes, positions), (size, size))).solve(residuals)
+    except RuntimeError:
+        return None
 
 
 @lru_cache(maxsize=16)
