@@ -74,7 +74,7 @@ def ode(unknowns, length, equations, conditions):
 
 
 @pytest.mark.parametrize("job", ["train", "solve"])
-@pytest.mark.parametrize("seed", range(COUNT or len(SHAPES)))
+@pytest.mark.parametrize("seed", range(COUNT) if COUNT else [*range(len(SHAPES)), 30, 1358])
 def test_a_pulse_in_time_is_resolved(job, seed):
     length = 10.0 ** (seed % 4 - 1)
     pulse = Pulse(seed, "t", length, 1e-7)

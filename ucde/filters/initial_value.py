@@ -25,6 +25,7 @@ MOST_DENSE_UNKNOWNS = 60  # where nothing but a joint covariance will do
 STEP_SHARES = {"shared": 0.025, "dense": 0.2, "banded": 0.02}
 TIGHTEST = {"shared": 1e-16, "dense": 1e-14, "banded": 1e-15}
 LOOSEST = 3e-4
+REJECTED_IN_A_CHECK = 3.0  # times its tolerance: one step must not err as much as the solve that it checks
 
 
 class Stretches:
@@ -117,7 +118,7 @@ class InitialValue:
         return self._run(self._plan(self._first_order(), tolerance), searches=searches)
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
-        plan = Plan(**attempt.recipe)
+        plan = replace(Plan(**attempt.recipe), rejected=REJECTED_IN_A_CHECK)
         rate = plan.order - self.equations.top + 1
         if plan.is_fixed:  # twice as many equal steps may miss just the same features, so the check adapts
             order = max(plan.order, self.equations.top + 3)

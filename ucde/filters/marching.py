@@ -67,6 +67,7 @@ class Plan:
     is_fixed: bool = False  # whether the steps are given
     watch_stiffness: bool = False
     shrink: float = 2.0  # steps are at most this times those of the guiding mesh
+    rejected: float = REJECTED
 
 
 def affordable_steps(size: int, order: int) -> int:
@@ -179,7 +180,7 @@ class March:
             "forgets": plan.forgets,
             "restarts": not plan.is_fixed and self.restarts < MAX_RESTARTS,
             "tolerance": plan.tolerance,
-            "limit": np.inf if plan.is_fixed else REJECTED,
+            "limit": np.inf if plan.is_fixed else plan.rejected,
             "direction": direction,
             "early": early,
             "late": late,
