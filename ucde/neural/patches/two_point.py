@@ -1,0 +1,120 @@
+"""Boundary-value ODEs: one network, laid out afresh in each round by what the last round showed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+import torch
+
+from ucde.errors import SolveError
+from ucde.neural.context import Context
+from ucde.neural.error.cells import gauss
+from ucde.neural.error.estimate import Estimate
+from ucde.neural.optimizers.descent import Training
+from ucde.neural.optimizers.gauss_newton import Damping
+from ucde.neural.optimizers.objective import Collocation
+from ucde.neural.patches.layout import Layout
+from ucde.neural.relations import compiled
+from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
+from ucde.neural.solution import Solution
+from ucde.neural.window import Window
+from ucde.problems.poles import crosses_pole
+from ucde.problems.symbols import Term
+
+FIRST_WIDTH, MAX_WIDTH = 40, 700
+UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
+MAX_STEPS = 40
+RIGHT_CURVE = 0.05  # an error below which a round is worth building on
+PATIENCE = 6  # rounds that may pass without halving the error
+
+
+def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
+    problem, layout = whole.problem, Layout.of(whole.problem)
+    probe = gauss(2).points(layout.positions)[:, None]
+    check_finite(whole, probe)
+    start = replace(whole, scales=natural_scales(whole, probe))
+    sizes = first_sizes = np.maximum(rms(start.lift(probe, start.value_terms)), start.scales)
+    is_linear = all(compiled(problem, relations).is_linear for relations in (problem.equations, problem.conditions))
+    best: tuple[Solution, Estimate] | None = None
+    target, stale = context.tolerance, 0
+    for number in count():
+        wanted = FIRST_WIDTH * (1 + len(whole.ramps) / 2) + UNITS_PER_LENGTH * 1.25**number * (layout.distance[-1] - 1)
+        window = layout.with_units(context, start, context.settings.patches.width or int(min(wanted, MAX_WIDTH)))
+        collocation = layout.collocation(context, window)
+        if best and best[1].relative < RIGHT_CURVE and not is_linear:
+            window = _continuing(window, best[0].windows[0], collocation.points)
+        elif number % 3 and not is_linear:
+            window = yield from _from_simplest(context, window, collocation, sizes, ratio=2 ** (1 / number))
+        for _ in range(2):  # again if the unknowns turn out far smaller than assumed
+            damping = Damping(1e-6, floor=(1e-4 * target) ** 2, output_only=True)
+            window, history = yield from context.fit(window, collocation, sizes, damping, partial(_is_done, aim=target))
+            assumed, (sizes, scales) = sizes, measured(window, probe)
+            window = rescaled(window, scales)
+            if np.all(sizes > 0.3 * assumed):
+                break
+        solution = Solution((window,))
+        try:
+            estimate = context.estimate(solution)
+        except SolveError:
+            if is_linear or history[-1] < 1e-5:
+                raise
+            # Singular at a curve that solves nothing, which says nothing about the problem.
+            if (stale := stale + 1) < PATIENCE:
+                continue
+            if best is None:
+                raise SolveError("training did not converge to any solution; give a `guess` for each unknown") from None
+            break
+        if crosses_pole(problem, problem.parameter_values(), layout.positions, partial(_terms_at, window)):
+            estimate = replace(estimate, relative=np.inf)
+        stale = 0 if best is None or estimate.relative < best[1].relative / 2 else stale + 1
+        if best is None or estimate.relative < best[1].relative:
+            best = solution, estimate
+        if estimate.relative <= context.tolerance or context.budget.left <= 0 or stale >= PATIENCE:
+            break
+        if history[-1] <= target:
+            target = max(history[-1] * max(0.3 * context.tolerance / estimate.relative, 1e-3), 1e-13)
+        layout = layout.following(solution, estimate)
+        if estimate.relative < RIGHT_CURVE:
+            start = replace(start, scales=scales)
+        else:
+            sizes = first_sizes
+    assert best is not None
+    return best
+
+
+def _terms_at(window: Window, x: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+    return window.evaluate(x[:, None], terms)
+
+
+def _from_simplest(
+    context: Context, window: Window, collocation: Collocation, sizes: np.ndarray, ratio: float
+) -> Training[Window]:
+    """With the highest derivatives weighted heavily, the solution is the simplest curve. Follow it from there."""
+    relations, points = compiled(window.problem, window.problem.equations), collocation.points
+    slopes = relations.linearise(points, window.evaluate(points, relations.terms))[1]
+    shares = (
+        np.abs(slopes).mean(axis=1)
+        * relations.term_sizes(np.where(sizes > 0, sizes, 1), window.length)[relations.columns]
+    )
+    orders = np.array([term.orders[0] for term in relations.terms])[relations.columns]
+    stiffening = 100 * float(np.clip(np.nan_to_num(shares.max() / shares[orders == orders.max()].max()), 1, 1e8))
+    while (stiffening := stiffening / ratio) > 1 and context.budget.left > 0:
+        damping, eased = Damping(1e-8, floor=1e-14, output_only=True), replace(collocation, stiffening=stiffening)
+        window, _ = yield from context.fit(window, eased, sizes, damping, lambda h: len(h) > 6 or h[-1] < h[0] / 300)
+    return window
+
+
+def _continuing(window: Window, earlier: Window, points: np.ndarray) -> Window:
+    """The window with the output weights that come nearest to an earlier round's network."""
+    stencil, trained = window.stencil(points, window.value_terms), window.network.counts[-1]
+    units = window.weights.new_tensor(np.where(window.scales > 0, window.scales, 1))[:, None]
+    wanted = (window.weights.new_tensor(earlier.evaluate(points, window.value_terms)) - stencil.offset) / units
+    design = (stencil.jacobian(window.network, window.weights)[..., -trained:] / units[..., None]).flatten(0, 1)
+    output = torch.linalg.pinv(design, rtol=1e-8) @ wanted.flatten()
+    return replace(window, weights=torch.cat([window.weights[:-trained], output]))
+
+
+def _is_done(history: list[float], aim: float) -> bool:
+    return not history[-1] > aim or len(history) > MAX_STEPS or (len(history) > 9 and history[-1] > 0.9 * history[-4])
