@@ -25,6 +25,7 @@ MOST_DENSE_UNKNOWNS = 60  # where nothing but a joint covariance will do
 STEP_SHARES = {"shared": 0.025, "dense": 0.2, "banded": 0.02}
 TIGHTEST = {"shared": 1e-16, "dense": 1e-14, "banded": 1e-15}
 LOOSEST = 3e-4
+RISE = 1.5  # of the noise in a step. From about 2 the gain rings, and the ringing keeps the fitted noise rising
 REJECTED_IN_A_CHECK = 3.0  # times its tolerance: one step must not err as much as the solve that it checks
 
 
@@ -82,6 +83,7 @@ class InitialValue:
             forgets=settings.calibration == "error",
             is_fixed=settings.steps is not None,
             watch_stiffness=structure == "shared" and settings.linearization == "auto",
+            rise=RISE,
         )
 
     def _rate(self, structure: Structure, tolerance: float) -> int:

@@ -68,6 +68,7 @@ class Plan:
     watch_stiffness: bool = False
     shrink: float = 2.0  # steps are at most this times those of the guiding mesh
     rejected: float = REJECTED
+    rise: float = 4.0  # of the noise in a step. The default repeats the runs of ucde 0.1, which did not save it
 
 
 def affordable_steps(size: int, order: int) -> int:
@@ -185,6 +186,7 @@ class March:
             "early": early,
             "late": late,
             "length": high - low if plan.constant_diffusion else 0,
+            "rise": plan.rise,
             "shrink": plan.shrink,
             "longest": np.inf if plan.is_fixed else (high - low) / FEWEST_STEPS,
             "step": np.inf if plan.is_fixed else max(start.duration * share, 1e-13 * abs(time)),

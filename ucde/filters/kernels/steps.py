@@ -14,7 +14,6 @@ from ucde.marginals import Array
 # The rows of `scales`, with a column per unknown: what errors are relative to, its floor, the unknown's sign so far,
 # the rounding of its equation, and its size under a constant diffusion.
 LEVEL, LEAST, SIGN, ROUNDING, UNIT = range(5)
-RISE = 1.5  # of the noise in a step. From about 2 the gain rings, and the ringing keeps the fitted noise rising
 SURPRISE = 1e3  # times the expected residual
 MEMORY = 1e4  # times one step's noise; bounds near a hundred already disturb a filter of order 8
 
@@ -31,6 +30,7 @@ WALK = np.dtype(
         ("early", float),  # the clock stays between these
         ("late", float),
         ("length", float),  # the unit of a constant diffusion, or 0 to fit it at each step
+        ("rise", float),  # the most that the noise may grow by in a step
         ("shrink", float),
         ("longest", float),
         ("step", float),
@@ -122,7 +122,7 @@ def _diffuse(record: Record, node: int, work: Work, scales: Array, walk: Any, fi
     """
     ratio, levels, amplitudes = work.transition[1, 1], len(work.noise), record.amplitudes[node]
     steady = walk.diffusion * (work.transition[-1, -1] if ratio < 1 else ratio * ratio)
-    diffusion = max(min(fitted, RISE * steady), 0.3 * steady) if steady else fitted
+    diffusion = max(min(fitted, walk.rise * steady), 0.3 * steady) if steady else fitted
     while True:
         for i in range(len(amplitudes)):
             if walk.length:
