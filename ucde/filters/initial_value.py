@@ -25,6 +25,8 @@ MOST_DENSE_UNKNOWNS = 60  # where nothing but a joint covariance will do
 STEP_SHARES = {"shared": 0.025, "dense": 0.2, "banded": 0.02}
 TIGHTEST = {"shared": 1e-16, "dense": 1e-14, "banded": 1e-15}
 LOOSEST = 3e-4
+RISE = 1.5  # of the noise in a step. From about 2 the gain rings, and the ringing keeps the fitted noise rising
+REJECTED_IN_A_CHECK = 3.0  # times its tolerance: one step must not err as much as the solve that it checks
 
 
 class Stretches:
@@ -81,6 +83,7 @@ class InitialValue:
             forgets=settings.calibration == "error",
             is_fixed=settings.steps is not None,
             watch_stiffness=structure == "shared" and settings.linearization == "auto",
+            rise=RISE,
         )
 
     def _rate(self, structure: Structure, tolerance: float) -> int:
@@ -109,13 +112,15 @@ class InitialValue:
             plan = self._plan("shared" if settings.linearization == "zeroth" else self._first_order(), tolerance)
             meshes = [stretches.equal_steps(settings.steps, *ends) * direction for direction, *ends in stretches]
             return self._run(plan, np.sort(np.concatenate(meshes)))
+        # A finer solve shows what this one passes over, but then overshoots the tolerance, which switches do not bear.
+        searches = settings.calibration != "error" or len(self.tape.switches) > 0
         if self.equations.is_explicit and settings.linearization != "first":
             with suppress(Stiff):
-                return self._run(self._plan("shared", tolerance))
-        return self._run(self._plan(self._first_order(), tolerance))
+                return self._run(self._plan("shared", tolerance), searches=searches)
+        return self._run(self._plan(self._first_order(), tolerance), searches=searches)
 
     def finer(self, attempt: Attempt, gain: float) -> Attempt:
-        plan = Plan(**attempt.recipe)
+        plan = replace(Plan(**attempt.recipe), rejected=REJECTED_IN_A_CHECK)
         rate = plan.order - self.equations.top + 1
         if plan.is_fixed:  # twice as many equal steps may miss just the same features, so the check adapts
             order = max(plan.order, self.equations.top + 3)
@@ -149,12 +154,14 @@ class InitialValue:
             self._starts[order, direction] = found
         return found
 
-    def _run(self, plan: Plan, mesh: Array | None = None) -> Attempt:
+    def _run(self, plan: Plan, mesh: Array | None = None, searches: bool = True) -> Attempt:
         """`mesh` bounds adaptive steps, or is the steps. Adaptive steps are forced into features they missed."""
         forced = np.empty(0)
         for _ in range(MAX_ROUNDS):
             attempt = self._pass(plan, mesh, np.union1d(self.stretches.pulses, forced))
-            if plan.is_fixed or not len(missed := self.equations.missed(attempt.path, self.parameters)):
+            if plan.is_fixed or not searches:
+                return attempt
+            if not len(missed := self.equations.missed(attempt.path, self.parameters)):
                 return attempt
             forced = with_stops(forced, missed, self.stretches.origin)
         raise unsettled(self.equations.problem, missed)
