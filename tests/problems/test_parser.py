@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from ucde import InputError
 from ucde.problems.compiled import evaluate
-from ucde.problems.parser import Scope, parse, parse_relation
+from ucde.problems.parser import parse, parse_relation
+from ucde.problems.scope import Scope
 from ucde.problems.symbols import Place, Term, terms_in, variable_symbol
 
 LINE = Scope(["t"], ["u", "T_air"])
@@ -63,7 +64,7 @@ def test_any_expression_agrees_with_python(text):
 @given(st.lists(st.sampled_from([*"ut'()+-*/^=,._09 ", "sin", "max", "1e308", "_t", "heaviside"]), max_size=14))
 def test_any_text_is_understood_or_refused(pieces):
     with contextlib.suppress(InputError):
-        assert parse_relation("".join(pieces), LINE, "test").free_symbols is not None
+        assert parse_relation("".join(pieces), LINE, "test").expression.free_symbols is not None
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from ucde.problems.build import build_problem
 from ucde.problems.compiled import evaluate
 from ucde.problems.fields import read_number, read_parameters
 from ucde.problems.functions import FUNCTIONS
-from ucde.problems.parser import Scope, parse
+from ucde.problems.parser import parse
+from ucde.problems.scope import Scope
 from ucde.problems.symbols import variable_symbol
 
 LINE, T = Scope(["t"], ["u"]), variable_symbol(0)

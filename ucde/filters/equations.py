@@ -13,7 +13,7 @@ from ucde.filters.tape import Program
 from ucde.marginals import Array
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.crossings import Crossings, has_crossings
-from ucde.problems.functions import floor, heaviside
+from ucde.problems.functions import Switch
 from ucde.problems.initial import explicit_form
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term, terms_in
@@ -76,7 +76,8 @@ class Equations:
 
     @cached_property
     def _jumps_with_unknowns(self) -> bool:
-        return bool(terms_in(step for residual in self.residuals for step in residual.atoms(heaviside, floor)))
+        switches = (switch for residual in self.residuals for switch in residual.atoms(Switch))
+        return bool(terms_in(trigger for switch in switches for trigger in switch.jump_triggers))
 
     @cached_property
     def _timing_parameters(self) -> list[int]:

@@ -10,6 +10,8 @@ from ucde.filters.kernels import interpreter as ops
 from ucde.filters.kernels.interpreter import ADD, CLOCK, DIV, INPUTS, MUL, SUB, TIME, Tape, tabulate
 from ucde.filters.kernels.jit import aligned
 from ucde.marginals import Array
+from ucde.problems.functions import atan2, gate
+from ucde.problems.interpolation import Lookup
 from ucde.problems.symbols import variable_symbol
 
 FIXED, TIMED, MOVING = range(3)  # what a register depends on: constants, the variable too, or an input
@@ -64,6 +66,7 @@ class _Builder:
         self.results: dict[tuple[int, int, int], int] = {}
         self.converted: dict[tuple[sympy.Expr, int], int] = {}
         self.is_timed, self.is_linear = False, True
+        self.data: list[Array] = []
 
     def number(self, value: float) -> int:
         if value not in self.constants:
@@ -78,8 +81,9 @@ class _Builder:
             self.results[key] = len(self.kinds)
             self.kinds.append(max(self.kinds[a], self.kinds[b]))
             first, second = self.kinds[a] == MOVING, self.kinds[b] == MOVING
-            self.is_linear &= not (first and second if operation == MUL else second and operation not in (ADD, SUB))
-            self.is_linear &= not (first and operation == ops.POW)
+            is_product = operation in (MUL, ops.GATE)
+            self.is_linear &= not (first and second if is_product else second and operation not in (ADD, SUB))
+            self.is_linear &= not (first and operation in (ops.POW, ops.PIECE))
         return self.results[key]
 
     def convert(self, expression: sympy.Expr, time: int) -> int:
@@ -100,9 +104,15 @@ class _Builder:
             return self._sum(expression.args, time)
         if expression.is_Mul or expression.is_Pow:
             return self._product(sympy.Mul.make_args(expression), time)
+        if isinstance(expression, atan2):
+            return self.convert(expression.by_half_angle, time)
+        if isinstance(expression, Lookup):
+            return self._looked_up(expression, time)
         name, first = type(expression).__name__, self.convert(expression.args[0], time)
-        if name == "floor":
-            return self.emit(ops.FLOOR, self._trigger(expression.args[0], time))
+        if isinstance(expression, gate):
+            return self.emit(ops.GATE, first, self.convert(expression.args[1], time))
+        if name in ("floor", "positive"):
+            return self.emit(getattr(ops, name.upper()), self._trigger(expression.args[0], time))
         if name not in ("heaviside", "absolute", "maximum"):
             return self.emit(getattr(ops, name.upper()), first)
         on = self.emit(ops.STEP, self._trigger(expression.trigger, time))
@@ -117,6 +127,30 @@ class _Builder:
         """A switch at a fixed position reads the clock, which a solver holds on the side that it is working on."""
         register = self.convert(expression, time)
         return self.convert(expression, CLOCK) if self.kinds[register] == TIMED else register
+
+    def _stored(self, values: Array) -> int:
+        """A register with the place of these values in the tape's data."""
+        self.data.append(values.ravel())
+        return self.number(sum(map(len, self.data[:-1])))
+
+    def _looked_up(self, lookup: Lookup, time: int) -> int:
+        """A switch chooses the piece, and the rest is a polynomial."""
+        table, piece, offsets = lookup.table, self.number(0), []
+        for starts, argument in zip(table.starts, lookup.args):
+            knots = self._stored(np.append(len(starts) - 1, starts[1:]))
+            own = self.emit(ops.PIECE, self._trigger(argument, time), knots)
+            start = self.emit(ops.ENTRY, own, self._stored(starts))
+            offsets.append(self.emit(SUB, self.convert(argument, time), start))
+            piece = self.emit(ADD, self.emit(MUL, piece, self.number(len(starts))), own)
+        return self._horner(table.coefficients, piece, offsets)
+
+    def _horner(self, coefficients: Array, piece: int, offsets: Sequence[int]) -> int:
+        if not offsets:
+            return self.emit(ops.ENTRY, piece, self._stored(coefficients))
+        total, *lower = (self._horner(part, piece, offsets[1:]) for part in coefficients[::-1])
+        for coefficient in lower:
+            total = self.emit(ADD, self.emit(MUL, total, offsets[0]), coefficient)
+        return total
 
     def _sum(self, terms: Sequence[sympy.Expr], time: int) -> int:
         signed = []
@@ -201,4 +235,5 @@ class _Builder:
         registers = np.zeros(len(self.kinds))
         registers[renumbered[list(self.constants.values())]] = list(self.constants)
         steps = [value for key, value in self.results.items() if key[0] >= ops.STEP and self.kinds[value] == MOVING]
-        return Tape(code, needed, renumbered[outputs], renumbered[np.array(steps, int)], registers)
+        data = np.concatenate([np.empty(0), *self.data])
+        return Tape(code, needed, renumbered[outputs], renumbered[np.array(steps, int)], registers, data)

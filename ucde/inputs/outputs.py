@@ -21,6 +21,8 @@ from ucde.storage import pack, unpack
 
 def output_equations(problem: Problem) -> dict[int, int]:
     """By each output's index, the equation that gives it. It occurs nowhere else, and that equation is linear in it."""
+    if problem.source.get("definitions"):  # they may name an output, and could not be read without it
+        return {}
     relations = (*problem.equations, *problem.conditions)
     uses = Counter(term.unknown for relation in relations for term in relation.terms)
     found = {}
@@ -43,7 +45,8 @@ def without(problem: Problem, outputs: dict[int, int]) -> Problem:
     unknowns = [name for index, name in enumerate(problem.unknowns) if index not in outputs]
     equations = [each.text for number, each in enumerate(problem.equations) if number not in outputs.values()]
     guess = {name: text for name, text in (problem.source.get("guess") or {}).items() if name in unknowns}
-    return build_problem({**problem.source, "unknowns": unknowns, "equations": equations, "guess": guess, "data": None})
+    changes = {"unknowns": unknowns, "equations": equations, "guess": guess, "data": None, "quantities": None}
+    return build_problem({**problem.source, **changes})
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +11,7 @@ import sympy
 
 from ucde.errors import InputError, SolveError
 from ucde.problems.functions import Switch
+from ucde.problems.interpolation import KinkedLookup
 from ucde.problems.intervals import Array
 from ucde.problems.narrow import (
     NEGLIGIBLE,
@@ -37,18 +38,20 @@ class Features:
     triggers: list[sympy.Expr]  # of switches, inner ones first
     known: list[sympy.Expr]  # parts that hold no unknown and may be narrow
     moving: list[sympy.Expr]  # terms of the equations in which a function of the unknowns may be narrow
+    lookups: list[KinkedLookup]
 
 
 @lru_cache(maxsize=64)
 def features_of(problem: Problem) -> Features:
     residuals = [relation.residual for relation in (*problem.equations, *problem.conditions)]
     residuals = list(filter(may_be_narrow, residuals))
-    switches = (node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch))
+    switches = [node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch)]
     terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))
     return Features(
-        list(dict.fromkeys(switch.trigger for switch in switches)),
+        list(dict.fromkeys(trigger for switch in switches for trigger in switch.triggers)),
         list(dict.fromkeys(part for residual in residuals for part in known_parts(residual))),
         list(dict.fromkeys(filter(_is_narrow_in_unknowns, terms))),
+        list(dict.fromkeys(switch for switch in switches if isinstance(switch, KinkedLookup))),
     )
 
 
@@ -115,9 +118,14 @@ def jumps(problem: Problem, axis: int, low: float, high: float, parameters: Arra
 @lru_cache(maxsize=64)
 def _jumps(problem: Problem, axis: int, low: float, high: float, parameters: tuple[float, ...] | None) -> Array:
     values = None if parameters is None else np.array(parameters)
-    found: dict[sympy.Expr, Array] = {}
+    found = _knots(problem, axis, low, high, values)
+    allowed = MAX_BREAKS + sum(map(len, found.values()))
     for trigger in _on_axis(problem, axis, features_of(problem).triggers, values):
-        inner = [found.get(switch.trigger, np.empty(0)) for switch in trigger.expression.atoms(Switch)]
+        if trigger.expression in found:
+            continue
+        inner = [
+            found.get(each, np.empty(0)) for switch in trigger.expression.atoms(Switch) for each in switch.triggers
+        ]
         cells = cells_between(np.linspace(low, high, FIRST_CELLS + 1), np.concatenate([[], *inner]))
         brackets = sign_changes(trigger, *cells)
         if brackets is not None and len(brackets[0]) <= 2 * MAX_BREAKS:
@@ -127,9 +135,24 @@ def _jumps(problem: Problem, axis: int, low: float, high: float, parameters: tup
     positions = np.concatenate([[], *found.values()])
     # A zero at the origin is bracketed from its side, to within the rounding of the whole range.
     positions = distinct(np.where(np.abs(positions) < 1e-17 * (high - low), 0.0, positions), low, high)
-    if len(positions) > MAX_BREAKS:
+    if len(positions) > allowed:
         raise _too_many("switch")
     return positions
+
+
+def _knots(problem: Problem, axis: int, low: float, high: float, parameters: Array | None) -> dict[sympy.Expr, Array]:
+    """By trigger, the knots of each table whose argument is a straight line in this variable. They need no search."""
+    variable, found = problem.variable_symbols[axis], {}
+    for lookup in features_of(problem).lookups:
+        for trigger, argument, starts in zip(lookup.triggers, lookup.args, lookup.table.starts):
+            if argument.has(Switch) or argument.diff(variable).has(variable):
+                continue
+            for line in _on_axis(problem, axis, [argument], parameters):
+                offset, slope = (replace(line, expression=part) for part in (argument, argument.diff(variable)))
+                with np.errstate(all="ignore"):
+                    positions = (starts[1:] - offset.at(np.zeros((1, 1)))) / slope.at(np.zeros((1, 1)))
+                found[trigger] = positions[(low < positions) & (positions < high)]
+    return found
 
 
 def _too_many(verb: str) -> InputError:

@@ -10,6 +10,7 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.problems.conditions import check_conditions, settle_conditions
+from ucde.problems.definitions import read_definitions, read_quantities
 from ucde.problems.fields import (
     Parameters,
     check_keys,
@@ -20,11 +21,25 @@ from ucde.problems.fields import (
     read_number,
     read_parameters,
 )
-from ucde.problems.parser import MAX_ORDER, Scope, parse, parse_relation
+from ucde.problems.parser import MAX_ORDER, parse, parse_relation
 from ucde.problems.problem import Box, DataSource, Problem, Relation
+from ucde.problems.ranges import require_known_arguments_in_range
+from ucde.problems.scope import Scope
+from ucde.problems.tabulated import read_tables, with_table_values
 
 REQUIRED = ("unknowns", "domain", "equations")
-KEYS = (*REQUIRED, "conditions", "extrapolate", "parameters", "guess", "exact", "data")
+KEYS = (
+    *REQUIRED,
+    "conditions",
+    "extrapolate",
+    "parameters",
+    "guess",
+    "exact",
+    "data",
+    "definitions",
+    "tables",
+    "quantities",
+)
 RESULT_COLUMNS = ("unknown", "mean", "std", "lower", "upper", "region", "reference")
 MAX_VARIABLES = 4
 MAX_UNKNOWNS = 5_000
@@ -37,11 +52,12 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the problem must hold only numbers, text, lists and mappings: {error}") from None
     parameters = read_parameters(source.get("parameters"))
+    source = with_table_values(source)
     scope = _scope(source, parameters)
     equations, conditions = (_read_texts(source.get(f"{noun}s"), noun) for noun in ("equation", "condition"))
     _check_counts(len(equations), len(conditions), scope)
     constants = parameters.scope
-    domain = tuple(read_interval(ends, f"domain.{name}", constants) for name, ends in source["domain"].items())
+    domain = tuple(scope.domain)
     problem = Problem(
         variables=tuple(scope.variables),
         unknowns=tuple(scope.unknowns),
@@ -58,6 +74,9 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     _check_equations(problem)
     problem = replace(problem, conditions=settle_conditions(problem))
     check_conditions(problem)
+    if source.get("quantities") is not None:
+        problem = replace(problem, quantities=read_quantities(source["quantities"], quantity_scope(problem)))
+    require_known_arguments_in_range(problem)
     return problem
 
 
@@ -74,7 +93,13 @@ def read_scope(source: Mapping[str, Any]) -> Scope:
     return _scope(source, read_parameters(source.get("parameters")))
 
 
-def _scope(source: Mapping[str, Any], parameters: Parameters) -> Scope:
+def quantity_scope(problem: Problem) -> Scope:
+    """The names that a quantity may use. Only the conditions tell which axis is time."""
+    scope = _scope(problem.source, read_parameters(problem.source.get("parameters")), problem.time)
+    return replace(scope, functionals=True)
+
+
+def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None = None) -> Scope:
     variables = list(read_mapping(source["domain"], "domain", "{t: [0, 1]}"))
     unknowns = source["unknowns"]
     unknowns = unknowns.replace(",", " ").split() if isinstance(unknowns, str) else read_list(unknowns, "unknowns")
@@ -82,9 +107,13 @@ def _scope(source: Mapping[str, Any], parameters: Parameters) -> Scope:
         raise InputError(
             f"the problem is too large; the limits are {MAX_VARIABLES} variables and {MAX_UNKNOWNS:,} unknowns"
         )
-    check_names([*variables, *unknowns, *parameters.scope.parameters])
+    tables = read_tables(source.get("tables"))
+    definitions = read_mapping(source.get("definitions"), "definitions", "{q: -k*T_x}")
+    check_names([*variables, *unknowns, *parameters.scope.parameters, *tables, *definitions])
     check_names([*variables, *parameters.priors], RESULT_COLUMNS)
-    return replace(parameters.scope, variables=variables, unknowns=unknowns)
+    domain = [read_interval(ends, f"domain.{name}", parameters.scope) for name, ends in source["domain"].items()]
+    scope = replace(parameters.scope, variables=variables, unknowns=unknowns, tables=tables, domain=domain, time=time)
+    return replace(scope, definitions=read_definitions(definitions, scope))
 
 
 def read_functions(entry: Any, where: str, scope: Scope) -> dict[int, sympy.Expr]:
@@ -127,7 +156,8 @@ def _check_counts(equations: int, conditions: int, scope: Scope) -> None:
 
 
 def _read_relations(texts: list[Any], noun: str, scope: Scope) -> tuple[Relation, ...]:
-    return tuple(Relation(str(text), parse_relation(text, scope, f"{noun} {i + 1}")) for i, text in enumerate(texts))
+    parsed = (parse_relation(text, scope, f"{noun} {number}") for number, text in enumerate(texts, 1))
+    return tuple(Relation(str(text), each.expression, each.fluxes) for text, each in zip(texts, parsed))
 
 
 def _read_data(entry: Any, scope: Scope) -> DataSource | None:
@@ -138,7 +168,7 @@ def _read_data(entry: Any, scope: Scope) -> DataSource | None:
     noise = data.get("noise")
     by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(scope.unknowns, noise)
     check_keys(by_name, scope.unknowns, (), "data.noise")
-    constants = replace(scope, variables=(), unknowns=())
+    constants = replace(scope, variables=(), unknowns=(), definitions={})
     levels = tuple(
         None if by_name.get(name) in (None, "unknown") else read_number(by_name[name], "data.noise", constants)
         for name in scope.unknowns

@@ -11,6 +11,7 @@ from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
 from ucde.problems.functions import SMOOTH
+from ucde.problems.interpolation import Lookup
 
 Library = Literal["numpy", "torch"]
 
@@ -38,14 +39,30 @@ def namespace(library: Library) -> dict[str, Callable[..., Any]]:
     names = (*SMOOTH, "sqrt", "floor", "absolute")
     if library == "numpy":
         functions = {name: getattr(np, name, None) or getattr(special, name) for name in names}
-        return functions | {"heaviside": lambda x: np.heaviside(x, 0.5), "maximum": np.maximum}
+        return functions | {
+            "heaviside": lambda x: np.heaviside(x, 0.5),
+            "positive": lambda x: np.heaviside(x, 0.0),
+            "gate": lambda indicator, value: np.where(indicator == 0, 0.0, indicator * value),
+            "maximum": np.maximum,
+            "atan2": np.arctan2,
+        }
     import torch
 
     def maximum(a: Any, b: Any) -> Any:
         return a.clamp(min=b) if torch.is_tensor(a) else b.clamp(min=a)
 
+    def atan2(y: Any, x: Any) -> Any:
+        zero = torch.zeros_like(y + x)
+        return torch.atan2(y + zero, x + zero)
+
     functions = {name: getattr(torch, name) for name in names}
-    return functions | {"heaviside": lambda x: (torch.sign(x) + 1) / 2, "maximum": maximum}
+    return functions | {
+        "heaviside": lambda x: (torch.sign(x) + 1) / 2,
+        "positive": lambda x: torch.sign(x).clamp(min=0),
+        "gate": lambda indicator, value: torch.where(indicator == 0, 0.0, indicator * value),
+        "maximum": maximum,
+        "atan2": atan2,
+    }
 
 
 def compile_expressions(
@@ -71,6 +88,8 @@ def _compile(
     lines += [f"    {symbol} = {python_source(value)}" for symbol, value in shared]
     lines.append(f"    return [{', '.join(map(python_source, results))}]")
     names: dict[str, Any] = dict(namespace(library))
+    for function in {type(lookup) for expression in expressions for lookup in expression.atoms(Lookup)}:
+        names[function.__name__] = function.table.at if library == "numpy" else function.table.at_tensors
     exec("\n".join(lines), names)  # only generated names and numbers: the parser lets no text through
     return names["function"]
 

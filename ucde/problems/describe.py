@@ -1,10 +1,24 @@
 """What was understood of a problem, printed back in the user's names."""
 
 import sympy
+from sympy.printing.str import StrPrinter
 
+from ucde.problems.functions import gate, positive
+from ucde.problems.interpolation import Lookup
 from ucde.problems.problem import Problem, Relation
 
 MAX_LINES = 12
+
+
+class _Printer(StrPrinter):
+    def _print_Function(self, function: sympy.Function) -> str:
+        arguments = [self._print(argument) for argument in function.args]
+        if isinstance(function, positive):
+            return f"({arguments[0]} > 0)"
+        if isinstance(function, gate):
+            return f"where({arguments[0]}, {arguments[1]}, 0)"
+        name = function.table.label if isinstance(function, Lookup) else type(function).__name__
+        return f"{name}({', '.join(arguments)})"
 
 
 def describe(problem: Problem) -> list[str]:
@@ -38,5 +52,5 @@ def _relation(problem: Problem, relation: Relation) -> str:
     right, left = (-relation.residual).as_independent(leading.symbol, as_Add=True)
     sides = (-left, right) if left.could_extract_minus_sign() else (left, -right)
     symbols = {symbol: sympy.Symbol(name) for symbol, name in names.items()}
-    text = " = ".join(sympy.sstr(side.xreplace(symbols), full_prec=False) for side in sides)
+    text = " = ".join(_Printer({"full_prec": False}).doprint(side.xreplace(symbols)) for side in sides)
     return text.replace("**", "^").replace("absolute(", "abs(").replace("maximum(", "max(")

@@ -20,7 +20,7 @@ POINTS_PER_CHUNK = 256
 
 def exact_solution(source: Mapping[str, Any], problem: Problem) -> dict[int, Callable[[np.ndarray], np.ndarray]]:
     """By the unknown's index, a function from (count, variables) to (count,)."""
-    expressions = read_functions(source.get("exact"), "exact", replace(read_scope(source), reductions=True))
+    expressions = read_functions(source.get("exact"), "exact", replace(read_scope(problem.source), reductions=True))
     constants = dict(zip(problem.parameter_symbols, map(sympy.Float, problem.parameter_values())))
     for expression in expressions.values():
         for reduction in expression.atoms(sympy.Integral, sympy.Sum):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import sympy
 
 from ucde.errors import InputError, suggestion
-from ucde.problems.parser import NAME, Scope, parse
+from ucde.problems.parser import parse
 from ucde.problems.priors import Prior
+from ucde.problems.scope import Scope
 from ucde.problems.symbols import parameter_symbol, with_values
+from ucde.problems.tokens import NAME
 
 MAX_DERIVED_SIZE = 200
 MAX_NAMES_SHOWN = 12
@@ -119,7 +121,7 @@ def read_parameters(entry: Any) -> Parameters:
     meanings: dict[str, sympy.Expr] = {}
     fixed: dict[sympy.Symbol, float] = {}
     scope = Scope(parameters=meanings, fixed=fixed)
-    for name in _in_order_of_need(entries):
+    for name in in_order_of_need(entries, "parameters", names_in):
         value, where, symbol = entries[name], f"parameters.{name}", parameter_symbol(len(values))
         if isinstance(value, Mapping):
             prior = read_prior(value, where, scope)
@@ -138,19 +140,21 @@ def read_parameters(entry: Any) -> Parameters:
     return Parameters(values, priors, scope)
 
 
-def _in_order_of_need(entries: Mapping[str, Any]) -> list[str]:
+def in_order_of_need(entries: Mapping[str, Any], where: str, needs_of: Callable[[Any], list[str]]) -> list[str]:
     """Those that need no other come first, in the file's order, and so on. Saved results rely on this order."""
-    needs = {name: [other for other in _names_in(value) if other in entries] for name, value in entries.items()}
+    needs = {name: [other for other in needs_of(value) if other in entries] for name, value in entries.items()}
     depths: dict[str, int] = {}
     try:
         for name in TopologicalSorter(needs).static_order():
             depths[name] = max((depths[other] + 1 for other in needs[name]), default=0)
     except CycleError as error:
         circle = ", ".join(name for name in entries if name in set(error.args[1][:MAX_NAMES_SHOWN]))
-        raise InputError(f"parameters: {circle} are defined by each other; give one a number") from None
+        if circle in entries:
+            raise InputError(f"{where}: {circle} is defined by itself; write it without its own name") from None
+        raise InputError(f"{where}: {circle} are defined by each other; give one a number") from None
     return sorted(entries, key=depths.__getitem__)
 
 
-def _names_in(value: Any) -> list[str]:
+def names_in(value: Any) -> list[str]:
     parts = value.values() if isinstance(value, Mapping) else [value]
     return [name for part in parts if isinstance(part, str) for name in re.findall(rf"(?<![\w.]){NAME}", part)]

@@ -16,6 +16,7 @@ class Switch(sympy.Function):
     """
 
     value: Callable[..., Any]
+    is_step = False
 
     @classmethod
     def eval(cls, *arguments: sympy.Expr) -> sympy.Expr | None:
@@ -28,16 +29,49 @@ class Switch(sympy.Function):
     def trigger(self) -> sympy.Expr:
         return self.args[0]
 
+    @property
+    def triggers(self) -> tuple[sympy.Expr, ...]:
+        """A table has one for each argument."""
+        return (self.trigger,)
+
+    @property
+    def jump_triggers(self) -> tuple[sympy.Expr, ...]:
+        """Those at which the value itself jumps."""
+        return self.triggers if self.is_step else ()
+
 
 class heaviside(Switch):
-    value = staticmethod(sympy.Heaviside)
+    value, is_step = staticmethod(sympy.Heaviside), True
 
     def fdiff(self, argindex: int = 1) -> sympy.Expr:
         return sympy.S.Zero
 
 
+class positive(heaviside):
+    """The step of a comparison, which is 0 at a tie."""
+
+    value = staticmethod(lambda x: sympy.Heaviside(x, 0))
+
+
+class atan2(Switch):
+    """Its cut lies where y changes sign."""
+
+    value = staticmethod(lambda y, x: sympy.atan2(y, x) if x or y else sympy.S.Zero)
+
+    def fdiff(self, argindex: int = 1) -> sympy.Expr:
+        y, x = self.args
+        return (x if argindex == 1 else -y) / (x**2 + y**2)
+
+    @property
+    def by_half_angle(self) -> sympy.Expr:
+        """The same in functions of one argument, without cancellation."""
+        y, x = self.args
+        from_axis = 2 * sympy.atan(y / (sympy.sqrt(x**2 + y**2) + absolute(x)))
+        return from_axis + positive(-x) * (sympy.pi * (1 - 2 * positive(-y)) - 2 * from_axis)
+
+
 class floor(Switch):
-    value = staticmethod(sympy.floor)
+    value, is_step = staticmethod(sympy.floor), True
 
     @property
     def trigger(self) -> sympy.Expr:
@@ -98,6 +132,27 @@ class tanh(Opaque):
         return 1 - self**2
 
 
+class gate(sympy.Function):
+    """An indicator times a value that need not be finite where the indicator is 0."""
+
+    @classmethod
+    def eval(cls, indicator: sympy.Expr, value: sympy.Expr) -> sympy.Expr | None:
+        if indicator.is_zero:
+            return sympy.S.Zero
+        return indicator * value if indicator.is_number or _is_always_finite(value) else None
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
+        return gate(self.args[0], self.args[1].diff(symbol))
+
+
+def _is_always_finite(expression: sympy.Expr) -> bool:
+    if expression.is_Atom:
+        return expression.is_finite is not False and expression is not sympy.nan
+    is_whole_power = expression.is_Pow and expression.exp.is_Integer and expression.exp > 0
+    is_safe = isinstance(expression, sympy.Add | sympy.Mul | sympy.sin | sympy.cos | tanh | heaviside)
+    return (is_whole_power or is_safe) and all(map(_is_always_finite, expression.args))
+
+
 def gated(product: sympy.Expr, axes: int) -> sympy.Expr:
     """Hold the variable at the step while heaviside(t - t0) is shut, so that the other factors stay finite there."""
     factors = sympy.Mul.make_args(product)
@@ -129,6 +184,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int | None]] = {
     "cot": (lambda x: sympy.cos(x) / sympy.sin(x), 1),
     "sech": (lambda x: 1 / cosh(x), 1),
     "coth": (lambda x: 1 / tanh(x), 1),
+    "atan2": (atan2, 2),
+    "arctan2": (atan2, 2),
     "abs": (absolute, 1),
     "heaviside": (heaviside, 1),
     "sign": (lambda x: 2 * heaviside(x) - 1, 1),

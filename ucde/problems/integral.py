@@ -10,8 +10,9 @@ import sympy
 from ucde.errors import InputError
 from ucde.problems import fields
 from ucde.problems.compiled import evaluate
-from ucde.problems.parser import Scope, parse
+from ucde.problems.parser import parse
 from ucde.problems.priors import Prior
+from ucde.problems.scope import Scope
 from ucde.problems.symbols import variable_symbol
 
 MAX_VARIABLES = 50

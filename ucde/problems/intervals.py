@@ -14,7 +14,8 @@ import numpy as np
 import sympy
 
 from ucde.problems.compiled import compile_expressions, namespace
-from ucde.problems.functions import FUNCTIONS
+from ucde.problems.functions import FUNCTIONS, atan2, gate
+from ucde.problems.interpolation import Lookup, Table
 
 Array = np.ndarray
 BESIDE_ZERO = np.array([-5e-324, 5e-324])[:, None]  # where most functions and their slopes turn, or have their pole
@@ -90,6 +91,8 @@ def enclose(expression: sympy.Expr, symbols: Mapping[sympy.Symbol, Value]) -> Va
     known: dict[sympy.Expr, Value] = dict(symbols)
 
     def value_of(node: sympy.Expr) -> Value:
+        if isinstance(node, atan2):
+            return value_of(node.by_half_angle)
         if node not in known:
             known[node] = _apply(node, [value_of(argument) for argument in node.args])
         return known[node]
@@ -107,6 +110,10 @@ def _apply(node: sympy.Expr, arguments: list[Value]) -> Value:
         return reduce(_product, arguments)
     if node.is_Pow:
         return _power(*arguments)
+    if isinstance(node, gate):
+        return _gate(*arguments)
+    if isinstance(node, Lookup):
+        return _looked_up(node.table, arguments)
     if type(node).__name__ == "maximum":
         return _maximum(*arguments)
     return _function(type(node).__name__, arguments[0])
@@ -187,12 +194,50 @@ def _maximum(a: Value, b: Value) -> Value:
     return _sum([_function("ramp", _sum([a, _product(-1.0, b)])), b])
 
 
+def _gate(indicator: Value, value: Value) -> Value:
+    if not isinstance(indicator, Bound):
+        return _product(indicator, value) if indicator else 0.0
+    result = _product(indicator, value)
+    assert isinstance(result, Bound)
+    for name in ("low", "high", "slope", "slack"):
+        setattr(result, name, np.where(indicator.magnitude == 0, 0.0, getattr(result, name)))
+    result.centre = np.where(indicator.centre == 0, 0.0, result.centre)
+    return result
+
+
+def _looked_up(table: Table, arguments: Sequence[Value]) -> Value:
+    """Its kinks show as those of a floor, of the function that counts the pieces."""
+    bounds = {axis: argument for axis, argument in enumerate(arguments) if isinstance(argument, Bound)}
+    if not bounds:
+        return table.at(*arguments)[()]
+    lows, highs, centres = (
+        np.broadcast_arrays(*(getattr(argument, name, argument) for argument in arguments))
+        for name in ("low", "high", "centre")
+    )
+    slope, slack, operands, gains = 0.0, 0.0, [], []
+    for axis, argument in bounds.items():
+        derivative = table.slopes[axis]
+        least, most = derivative.bounds(lows, highs) if derivative else np.zeros((2, len(argument.low)))
+        own_slope, own_slack = _chain(argument, least, most)
+        slope, slack = slope + own_slope, slack + own_slack
+        operands.append(argument)
+        gains.append(np.maximum(-least, most))
+        if table.has_kinks:
+            piece = _function("floor", _looked_up(table.counters[axis], [argument]))
+            assert isinstance(piece, Bound)
+            slack = slack + (piece.slack if table.smoothness[axis] < 0 else 0)
+            operands.append(piece)
+            gains.append(np.full(len(least), np.inf))
+    values = *table.bounds(lows, highs), table.at(*centres)
+    return _tightened(Bound(*values, np.asarray(slope), np.asarray(slack), "table", tuple(operands), tuple(gains)))
+
+
 def _function(name: str, inner: Value) -> Value:
     if not isinstance(inner, Bound):
         return namespace("numpy")[name](inner)
     if name == "tan":
         return _product(_function("sin", inner), _power(_function("cos", inner), -1.0))
-    if name in ("heaviside", "floor"):
+    if name in ("heaviside", "positive", "floor"):
         return _step(name, inner)
     if name in ("sin", "cos"):
         turns = np.pi / 2 * (np.ceil(inner.low / (np.pi / 2)) + np.arange(4)[:, None])
@@ -206,7 +251,9 @@ def _step(name: str, inner: Bound) -> Bound:
     low, high, centre = map(namespace("numpy")[name], (inner.low, inner.high, inner.centre))
     gain = np.where(low == high, 0.0, np.inf)
     slack = np.where(inner.change > 0, gain, 0.0)
-    return Bound(low, high, centre, np.zeros_like(slack), slack, name, (inner,), (gain,))
+    return Bound(
+        low, high, centre, np.zeros_like(slack), slack, "floor" if name == "floor" else "heaviside", (inner,), (gain,)
+    )
 
 
 @cache

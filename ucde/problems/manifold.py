@@ -9,8 +9,9 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.problems import fields
-from ucde.problems.parser import Scope, parse
+from ucde.problems.parser import parse
 from ucde.problems.priors import Prior
+from ucde.problems.scope import Scope
 from ucde.problems.symbols import Term, parameter_symbol, variable_symbol
 from ucde.problems.tables import read_table
 

@@ -1,53 +1,39 @@
 """Text to SymPy expressions, by recursive descent. Nothing is executed."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
 import sympy
 
-from ucde.errors import InputError
+from ucde.problems.choices import Predicate
 from ucde.problems.files import NUMBER
-from ucde.problems.functions import FUNCTIONS, Switch, floor, gated, heaviside
-from ucde.problems.symbols import Place, Term, count_parts, terms_in, total_derivative, variable_symbol, with_values
+from ucde.problems.functionals import Functional, Reading, Reduction, free_axes, reduced, taken_at, with_readings
+from ucde.problems.functions import FUNCTIONS, Switch, gated
+from ucde.problems.interpolation import Table
+from ucde.problems.scope import REDUCTIONS, Flux, Parsed, Scope
+from ucde.problems.symbols import Term, count_parts, terms_in, total_derivative, variable_symbol, with_values
+from ucde.problems.tokens import COMPARISONS, MAX_PARTS, NAME, TOO_LARGE, Tokens, is_constant
 
-MAX_CHARACTERS = 20_000
 MAX_DEPTH = 30
-MAX_PARTS = 50_000  # once written out: mod and cot repeat their argument, and a parameter may stand for a formula
 MAX_ORDER = 8
 MAX_OPERATIONS = 500  # of a bracket that is differentiated
-NAME = r"[^\W\d_]\w*"
-TOKEN = re.compile(rf"{NUMBER}|{NAME}|\*\*|==|_\w+|\S")
-# What word processors and papers put in place of plain signs.
-TYPOGRAPHY = str.maketrans(
-    {"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "÷": "/", "′": "'", "’": "'", "‘": "'", "´": "'", "″": "''"}
-    | {"”": "''", '"': "''", "‴": "'''", "[": "(", "]": ")"}
-    | dict(zip("⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "-0123456789"))
-)
 CONSTANTS = {"pi": sympy.pi, "π": sympy.pi}
-REDUCTIONS = {"integral": sympy.Integral, "sum": sympy.Sum}
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The names that an expression may use."""
-
-    variables: Sequence[str] = ()
-    unknowns: Sequence[str] = ()
-    parameters: Mapping[str, sympy.Expr] = field(default_factory=dict)
-    fixed: Mapping[sympy.Symbol, float] = field(default_factory=dict)  # values for working out a place, as in u(L)
-    reductions: bool = False  # integral(f, z, a, b) and sum(f, n, a, b)
+KNOWN_REDUCTIONS = {"integral": sympy.Integral, "sum": sympy.Sum}
 
 
 def parse(text: Any, scope: Scope, where: str) -> sympy.Expr:
+    return parse_definition(text, scope, where).expression
+
+
+def parse_definition(text: Any, scope: Scope, where: str) -> Parsed:
     parser = _Parser(text, scope, where)
-    return parser.finish(parser.sum())
+    return Parsed(parser.finish(parser.sum()), tuple(parser.fluxes))
 
 
-def parse_relation(text: Any, scope: Scope, where: str) -> sympy.Expr:
+def parse_relation(text: Any, scope: Scope, where: str) -> Parsed:
     """The left side of `a = b` minus its right."""
     parser = _Parser(text, scope, where)
     left = parser.sum()
@@ -55,74 +41,63 @@ def parse_relation(text: Any, scope: Scope, where: str) -> sympy.Expr:
         parser.fail("there is no `=`; write it as `left = right`")
     if not parser.take("=", "=="):
         parser.unexpected()
-    return parser.finish(left - parser.sum())
-
-
-def _is_constant(expression: sympy.Expr) -> bool:
-    return expression.is_number and not expression.has(*REDUCTIONS.values())
+    return Parsed(parser.finish(left - parser.sum()), tuple(parser.fluxes))
 
 
 def _worked_out(argument: sympy.Expr) -> sympy.Expr:
     """A function of a function of numbers takes a float, or each level would work out all those below it again."""
-    return argument.evalf() if _is_constant(argument) and argument.has(sympy.Function) else argument
+    return argument.evalf() if is_constant(argument) and argument.has(sympy.Function) else argument
 
 
-class _Parser:
+class _Parser(Tokens):
     def __init__(self, text: Any, scope: Scope, where: str) -> None:
-        if isinstance(text, bool) or not isinstance(text, str | int | float):
-            raise InputError(f"{where}: expected a number or an expression, received {text!r:.60}")
-        self.text, self.scope, self.where = " ".join(str(text).split()), scope, where
-        if len(self.text) > MAX_CHARACTERS:
-            self.fail(f"it is too large; the limit is {MAX_CHARACTERS:,} characters")
-        self.tokens = TOKEN.findall(re.sub("[⁻⁰¹²³⁴-⁹]+", r"^(\g<0>)", self.text).translate(TYPOGRAPHY))[::-1]
-        self.depth = 0
-        if surplus := self.tokens.count("(") - self.tokens.count(")"):
-            remedy = "close it" if surplus > 0 else "remove it"
-            if "," not in self.text and surplus > 0:
-                remedy += " (inside a [...] list a comma splits the text: use one `- ` line for each)"
-            self.fail(f"unbalanced bracket `{'(' if surplus > 0 else ')'}`; {remedy}")
+        super().__init__(text, where)
+        self.scope, self.depth = scope, 0
+        self.defined_parts = 0  # that definitions have brought in
+        self.fluxes: dict[Flux, None] = {}
 
-    def fail(self, cause: str) -> NoReturn:
-        shown = self.text if len(self.text) <= 70 else self.text[:67] + "..."
-        raise InputError(f"{self.where}, `{shown}`: {cause}")
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            self.fail(f"it is nested too deeply; the limit is {MAX_DEPTH} levels")
+        yield
+        self.depth -= 1
 
-    def peek(self, ahead: int = 0) -> str:
-        return self.tokens[-1 - ahead] if len(self.tokens) > ahead else ""
+    def predicate(self) -> Predicate:
+        result = self.conjunction()
+        while self.take("or"):
+            result = self.bounded(result | self.conjunction())
+        return result
 
-    def take(self, *choices: str) -> str:
-        return self.tokens.pop() if self.peek() in choices else ""
+    def conjunction(self) -> Predicate:
+        result = self.comparison()
+        while self.take("and"):
+            result = self.bounded(result & self.comparison())
+        return result
 
-    def unexpected(self) -> NoReturn:
-        token = self.peek()
-        if not token:
-            self.fail("it ends too early; a value is missing")
-        if token in ("=", "=="):
-            self.fail("one `=` too many; give each relation a line of its own")
-        if token == "," and "=" in self.tokens:
-            self.fail("it holds two relations; give each a `- ` line of its own")
-        hint = "write products with `*`" if re.match(r"[\w(]", token) else "use numbers, names, brackets and + - * / ^"
-        self.fail(f"unexpected `{token}`; {'write decimals with a point' if token == ',' else hint}")
+    def bounded(self, predicate: Predicate) -> Predicate:
+        """Each further comparison nests the margin once more."""
+        if len(predicate.indicator.atoms(Switch)) > MAX_DEPTH:
+            self.fail(f"it makes too many comparisons at once; the limit is {MAX_DEPTH}")
+        return predicate
 
-    def finish(self, expression: sympy.Expr) -> sympy.Expr:
-        if self.tokens:
-            self.unexpected()
-        return self.finite(expression)
-
-    def finite(self, expression: sympy.Expr) -> sympy.Expr:
-        """Checked as the expression grows, since SymPy would try to work out 9^9^9^9 exactly."""
-        if count_parts(expression) > MAX_PARTS:
-            self.fail(f"it is too large once written out; the limit is {MAX_PARTS:,} parts")
-        if expression.has(sympy.zoo, sympy.nan, sympy.I):
-            self.fail("a part of it is not a finite real number; look for a division by zero or a negative root")
-        constant = _is_constant(expression)
-        for number in [expression] if constant else expression.atoms(sympy.Number):
-            value = complex(number)
-            if value.imag or not math.isfinite(value.real):
-                self.fail("a number in it is too large, or not real and finite; use smaller units")
-            if not constant and not number.is_zero and abs(value) < 1e-300:
-                self.fail("a factor in it is too small to be held; give its numbers names under `parameters`")
-        unwieldy = [n for n in expression.atoms(sympy.Rational) if max(abs(n.p), n.q) > 2**53]
-        return expression.xreplace({number: sympy.Float(float(number)) for number in unwieldy})
+    def comparison(self) -> Predicate:
+        """Also a chain, such as 0 < x < 1."""
+        with self.nested():
+            if "not" not in self.scope.names and self.take("not"):
+                return ~self.comparison()
+            if self.peek() == "(" and self.peek(self.separators()[-1] + 1) in ("and", "or", ",", ")", ""):
+                self.take("(")
+                inner = self.predicate()
+                self.close()
+                return inner
+        left, result = self.finite(self.sum()), None
+        while sign := self.take(*COMPARISONS):
+            right = self.finite(self.sum())
+            link = Predicate.comparing(left, sign, right)
+            left, result = right, link if result is None else self.bounded(result & link)
+        return result or self.fail("expected a comparison with <, <=, > or >=, as in x < 1")
 
     def sum(self) -> sympy.Expr:
         parts = [self.product()]
@@ -137,20 +112,16 @@ class _Parser:
         return gated(sympy.Mul(*parts), len(self.scope.variables)) if len(parts) > 1 else parts[0]
 
     def signed(self) -> sympy.Expr:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            self.fail(f"it is nested too deeply; the limit is {MAX_DEPTH} levels")
-        if sign := self.take("+", "-"):
-            value = self.signed() if sign == "+" else -self.signed()
-        else:
+        with self.nested():
+            if sign := self.take("+", "-"):
+                return self.signed() if sign == "+" else -self.signed()
             value = self.atom()
-            if self.take("^", "**"):
-                exponent = self.finite(self.signed())
-                if exponent.is_number and (abs(exponent) > 64 or not exponent.is_Rational):
-                    exponent = sympy.Float(float(exponent))
-                value = self.finite(self.finite(value) ** exponent)
-        self.depth -= 1
-        return value
+            if not self.take("^", "**"):
+                return value
+            exponent = self.finite(self.signed())
+            if exponent.is_number and (abs(exponent) > 64 or not exponent.is_Rational):
+                exponent = sympy.Float(float(exponent))
+            return self.finite(self.finite(value) ** exponent)
 
     def atom(self) -> sympy.Expr:
         token = self.peek()
@@ -167,55 +138,44 @@ class _Parser:
             self.unexpected()
         return self.named(self.tokens.pop())
 
-    def close(self) -> None:
-        if not self.take(")"):
-            self.unexpected()
-
     def named(self, name: str) -> sympy.Expr:
-        scope = self.scope
+        scope, is_called = self.scope, self.peek() == "("
         if name in scope.unknowns:
-            return self.placed(
-                self.differentiated(Term(scope.unknowns.index(name), (0,) * len(scope.variables)).symbol)
-            )
-        called = self.peek() == "("
-        if name in scope.parameters and not (called and name in FUNCTIONS):
+            term = Term(scope.unknowns.index(name), (0,) * len(scope.variables))
+            return self.placed(self.differentiated(term.symbol))
+        if name in scope.parameters and not (is_called and name in (*FUNCTIONS, "where", *REDUCTIONS)):
             return scope.parameters[name]
         if name in scope.variables:
             return variable_symbol(scope.variables.index(name))
-        if called and name.lower() in FUNCTIONS:
+        if name in scope.definitions:
+            return self.placed(self.differentiated(self.defined(name)))
+        if name in scope.tables:
+            return self.differentiated(self.looked_up(scope.tables[name]))
+        if is_called and name.lower() in FUNCTIONS:
             return self.call(name.lower())
-        if called and scope.reductions and name in REDUCTIONS:
+        if is_called and name == "where":
+            return self.choice()
+        if is_called and (scope.functionals and name in REDUCTIONS or scope.reductions and name in KNOWN_REDUCTIONS):
             return self.reduction(name)
         if name in CONSTANTS:
             return CONSTANTS[name]
         for split in (match.start() for match in re.finditer("_", name)):
-            if name[:split] in scope.unknowns and self.axes(name[split + 1 :]):
+            if name[:split] in (*scope.unknowns, *scope.definitions) and scope.axes(name[split + 1 :]):
                 self.tokens.append(name[split:])
                 return self.named(name[:split])
-        return self.fail(f"unknown name {name!r}; {self.remedy(name)}")
+        return self.fail(f"unknown name {name!r}; {scope.remedy(name, is_called)}")
 
-    def remedy(self, name: str) -> str:
-        scope = self.scope
-        if name in FUNCTIONS:
-            return f"call it with brackets, as in {name}(x)"
-        names = "|".join(map(re.escape, (*scope.unknowns, *scope.variables)))
-        if re.fullmatch(rf"d\d?({names}|iff)?\d?|({names})_|({names})({names})+", name) and scope.unknowns:
-            return "write derivatives as u', u'' or u_t, u_xx, and products with `*`"
-        if name in ("np", "numpy", "math", "torch"):
-            return "write a function's bare name, as in sin(x)"
-        if name.lower() in ("inf", "infinity", "oo"):
-            return "every range must be finite; choose a value far enough away"
-        if name == "e":
-            return "write exp(x) for e^x, or declare it under `parameters`"
-        if close := get_close_matches(name, [*scope.unknowns, *scope.variables, *scope.parameters, *FUNCTIONS], 1, 0.7):
-            return f"did you mean {close[0]!r}? Otherwise declare it under `parameters`"
-        return f"the functions are {' '.join(FUNCTIONS)}" if self.peek() == "(" else "declare it under `parameters`"
-
-    def axes(self, subscript: str) -> list[int]:
-        """The axes that a subscript such as `xxt` names, or none."""
-        variables = self.scope.variables
-        names = re.findall("|".join(map(re.escape, sorted(variables, key=len, reverse=True))), subscript)
-        return [variables.index(name) for name in names if name] if "".join(names) == subscript.replace("_", "") else []
+    def defined(self, name: str) -> sympy.Expr:
+        definition = self.scope.definitions[name]
+        self.defined_parts += count_parts(definition.expression)
+        if self.defined_parts > MAX_PARTS:
+            self.fail(TOO_LARGE)
+        if not self.scope.functionals and definition.expression.has(Functional):
+            self.fail(f"{name} is an integral, an extreme or a value elsewhere, which only `quantities` may use")
+        if not self.scope.unknowns and terms_in([definition.expression]):
+            self.fail(f"{name} depends on the unknowns, which cannot be used here")
+        self.fluxes |= dict.fromkeys(definition.fluxes)
+        return definition.expression
 
     def differentiated(self, expression: sympy.Expr) -> sympy.Expr:
         axes = []
@@ -223,60 +183,79 @@ class _Parser:
             if len(self.scope.variables) != 1:
                 self.fail("a prime needs exactly one variable; name the variable, as in u_t or u_xx")
             axes.append(0)
-        if self.peek().startswith("_") and self.axes(self.peek()[1:]):
-            axes += self.axes(self.tokens.pop()[1:])
+        if self.peek().startswith("_") and self.scope.axes(self.peek()[1:]):
+            axes += self.scope.axes(self.tokens.pop()[1:])
         if len(axes) + max((sum(term.orders) for term in terms_in([expression])), default=0) > MAX_ORDER:
             self.fail(f"the order of a derivative is too large; the limit is {MAX_ORDER}")
         for axis in axes:
-            steps = [step for step in expression.atoms(Switch) if isinstance(step, heaviside | floor)]
-            if any(total_derivative(step.trigger, axis) != 0 for step in steps):
-                self.fail("a step has no derivative; give the bracket an unknown of its own, as in q = k*u'")
-            if not expression.is_Symbol and sympy.count_ops(expression) > MAX_OPERATIONS:
-                self.fail("the derivative of its bracket is too large; give the bracket an unknown of its own")
+            if not expression.is_Symbol:
+                self.require_differentiable(expression, axis)
+                self.fluxes[Flux(axis, expression)] = None
             expression = total_derivative(expression, axis)
         return expression
 
-    def placed(self, symbol: sympy.Expr) -> sympy.Expr:
-        """Read the `(0)`, `(x=1)` or `(t, 1)` after an unknown."""
-        if not self.take("("):
-            return symbol
-        variables, places, count = self.scope.variables, [], 0
-        while not count or self.take(","):
-            if self.peek(1) == "=":
-                if self.peek() not in variables:
-                    self.fail(f"{self.peek()!r} is not a variable; the variables are {', '.join(variables)}")
-                axis = variables.index(self.tokens.pop())
-                self.tokens.pop()
-            elif count >= len(variables) or (len(variables) > 1 and not count and self.peek(1) == ")"):
-                self.fail(f"name the side, as in u({variables[0]}=0)")
-            else:
-                axis = count
-            count += 1
-            position = with_values(self.sum(), self.scope.fixed)
-            if position == variable_symbol(axis):
-                continue
-            if not position.is_number:
+    def require_differentiable(self, bracket: sympy.Expr, axis: int) -> None:
+        if bracket.has(Reduction):
+            self.fail("the derivative of an integral or an extreme is not supported; differentiate inside it")
+        if sympy.count_ops(bracket) > MAX_OPERATIONS:
+            self.fail("the derivative of its bracket is too large; give the bracket an unknown of its own")
+        triggers = (trigger for switch in bracket.atoms(Switch) for trigger in switch.jump_triggers)
+        if any(total_derivative(trigger, axis) != 0 for trigger in triggers):
+            self.fail(
+                "a step has no derivative, and a coefficient that jumps inside a derivative is not supported; "
+                "give the bracket an unknown of its own, as in q = k*u'"
+            )
+
+    def placed(self, expression: sympy.Expr) -> sympy.Expr:
+        """Read the `(0)`, `(x=1)` or `(t, 1)` after an unknown or a definition."""
+        if self.peek() != "(":
+            return expression
+        positions = self.positions(free_axes(expression, len(self.scope.variables)))
+        variables, is_local = self.scope.variables, not self.scope.functionals and terms_in([expression])
+        for axis, position in positions.items():
+            if is_local and not position.is_number:
                 self.fail(
                     f"an unknown can be taken only at a fixed {variables[axis]}, as in u({variables[axis]}=0); "
                     f"its arguments go in the order {', '.join(variables)}, delays are not supported, "
                     "and a product needs its `*`"
                 )
-            places.append(Place(axis, float(self.finite(position))))
-        self.close()
-        if len(places) > 1:
+        result = self.finite(taken_at(expression, positions)) if positions else expression
+        if is_local and result.has(Reading):
             self.fail(f"a condition holds along a whole side: fix one variable, as in u({variables[0]}=0)")
-        return terms_in([symbol])[0].moved(places[0]).symbol if places else symbol
+        return result
 
-    def arguments(self) -> list[sympy.Expr]:
+    def positions(self, free: list[int]) -> dict[int, sympy.Expr]:
+        """By axis. Without names they go to all the variables in order, or to those that are `free`."""
+        variables, positions, count = self.scope.variables, {}, len(self.separators())
+        unnamed = free if count == len(free) else range(len(variables))
+        for number in range(count):
+            if not self.take("," if number else "("):
+                self.unexpected()
+            if self.peek(1) == "=":
+                if self.peek() not in variables:
+                    self.fail(f"{self.peek()!r} is not a variable; the variables are {', '.join(variables)}")
+                axis = variables.index(self.tokens.pop())
+                self.tokens.pop()
+            elif number >= len(unnamed) or count == 1 < len(unnamed):
+                self.fail(f"name the side, as in u({variables[0]}=0)")
+            else:
+                axis = unnamed[number]
+            if axis in positions:
+                self.fail(f"{variables[axis]} is given twice; keep one")
+            positions[axis] = self.finite(with_values(with_readings(self.sum()), self.scope.fixed))
+        self.close()
+        return {axis: position for axis, position in positions.items() if position != variable_symbol(axis)}
+
+    def arguments(self, opening: str = "(") -> list[sympy.Expr]:
         arguments: list[sympy.Expr] = []
-        while self.take("," if arguments else "("):
-            arguments.append(self.sum())
+        while self.take("," if arguments else opening):
+            arguments.append(self.finite(self.sum()))
         self.close()
         return arguments
 
     def call(self, name: str) -> sympy.Expr:
         function, arity = FUNCTIONS[name]
-        arguments = [_worked_out(self.finite(argument)) for argument in self.arguments()]
+        arguments = list(map(_worked_out, self.arguments()))
         if len(arguments) != (arity or min(max(len(arguments), 2), MAX_DEPTH)):
             self.fail(f"{name} takes {arity or f'2 to {MAX_DEPTH}'} argument{'s' * (arity != 1)}, not {len(arguments)}")
         try:
@@ -284,16 +263,58 @@ class _Parser:
         except OverflowError:
             self.fail(f"the argument of {name} is too large; use smaller units")
 
+    def looked_up(self, table: Table) -> sympy.Expr:
+        """Without brackets, a table is read at the variables or unknowns that its columns are named after."""
+        if self.peek() != "(" and {*table.arguments} <= {*self.scope.variables, *self.scope.unknowns}:
+            self.tokens += reversed(["(", *" , ".join(table.arguments).split(), ")"])
+        arguments = self.arguments() if self.peek() == "(" else []
+        if len(arguments) != len(table.arguments):
+            self.fail(f"give the table its arguments, as in {table.name}({', '.join(table.arguments)})")
+        for axis, argument in enumerate(arguments):
+            if is_constant(argument) and table.excess(axis, float(argument)) > 0:
+                self.fail(table.out_of_range(axis, float(argument)))
+        return table.function(*arguments)
+
+    def choice(self) -> sympy.Expr:
+        self.take("(")
+        predicate = self.predicate()
+        branches = self.arguments(",")
+        if len(branches) != 2:
+            self.fail("write where(comparison, value if it holds, value otherwise)")
+        return self.finite(predicate.choose(*branches))
+
     def reduction(self, name: str) -> sympy.Expr:
         """The index is named after the body that uses it, so look ahead for it."""
-        level, ahead = 0, 0
-        while self.peek(ahead) and (level != 1 or self.peek(ahead) != ","):
-            level += {"(": 1, ")": -1}.get(self.peek(ahead), 0)
-            ahead += 1
-        index_name, outer, index = self.peek(ahead + 1), self.scope, sympy.Dummy("index")
-        self.scope = replace(outer, parameters={**outer.parameters, index_name: index})
-        arguments = self.arguments()
+        outer, separators = self.scope, self.separators()
+        index_name, index = self.peek(separators[0] + 1), sympy.Dummy("index")
+        usage = f"write {name}(expression, index, low, high)" + f", or {name}(expression)" * outer.functionals
+        if len(separators) == 2 and name == "integral" and outer.functionals:
+            self.fail(f"no boundary is named {index_name!r}; {usage}")
+        if len(separators) != 4 and not (len(separators) == 1 and outer.functionals):
+            self.fail(usage)
+        if len(separators) == 4 and outer.functionals and index_name in outer.variables:
+            index = variable_symbol(outer.variables.index(index_name))
+        elif len(separators) == 4:
+            self.scope = replace(outer, parameters={**outer.parameters, index_name: index})
+        self.take("(")
+        body = self.finite(self.predicate().margin if name == "first" else self.sum())
+        limits = self.arguments(",")
         self.scope = outer
-        if len(arguments) != 4 or arguments[1] != index:
-            self.fail(f"write {name}(expression, index, low, high)")
-        return REDUCTIONS[name](arguments[0], (index, arguments[2], arguments[3]))
+        if not limits:
+            return self.over_domain(name, body)
+        if limits[0] != index or any(end.has(index) for end in limits[1:] if index.is_Dummy):
+            self.fail(usage)
+        return reduced(name, body, *limits) if outer.functionals else KNOWN_REDUCTIONS[name](body, tuple(limits))
+
+    def over_domain(self, name: str, body: sympy.Expr) -> sympy.Expr:
+        variables = self.scope.variables
+        axes = free = free_axes(body, len(variables))
+        if name == "integral":
+            axes = [axis for axis in range(len(variables)) if axis != self.scope.time]
+        if name == "integral" and not {*axes} <= {*free} and with_readings(body).has(Reading):
+            self.fail("the integrand does not vary over the whole space; write integral(f, variable, low, high)")
+        if name in ("argmax", "argmin", "first") and len(free) != 1:
+            self.fail(f"{name} needs one free variable, not {len(free)}; write {name}(..., variable, low, high)")
+        for axis in reversed(axes):
+            body = reduced(name, body, variable_symbol(axis), *map(sympy.Float, self.scope.domain[axis]))
+        return body

@@ -1,7 +1,7 @@
 """A checked differential equation, as every solver receives it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 import sympy
 
 from ucde.problems.priors import Prior
+from ucde.problems.scope import Flux
 from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
 
 Box = tuple[tuple[float, float], ...]
+TIME_NAMES = ("t", "time")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Relation:
 
     text: str
     residual: sympy.Expr
+    fluxes: tuple[Flux, ...] = ()
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -53,6 +56,7 @@ class Problem:
     guess: Mapping[int, sympy.Expr]  # by unknown
     data: DataSource | None
     source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
+    quantities: Mapping[str, sympy.Expr] = field(default_factory=dict)  # in which every term is a `Reading`
 
     @property
     def is_ode(self) -> bool:
@@ -95,6 +99,13 @@ class Problem:
 
     def conditions_on(self, axis: int) -> tuple[Relation, ...]:
         return tuple(condition for condition in self.conditions if condition.places[0].axis == axis)
+
+    @cached_property
+    def time(self) -> int | None:
+        """A PDE's axis that is not part of its space: one with all its conditions at one end."""
+        one_sided = [axis for axis in range(len(self.variables)) if self.origin(axis) is not None]
+        named = [axis for axis, name in enumerate(self.variables) if name in TIME_NAMES]
+        return None if self.is_ode else next(iter(named or one_sided), None)
 
     def origin(self, axis: int) -> float | None:
         """The one position on this axis at which all its conditions are given, if there is one."""

@@ -10,6 +10,8 @@ import mpmath
 import numpy as np
 import sympy
 
+from ucde.problems.functions import gate
+from ucde.problems.interpolation import Lookup, Table
 from ucde.problems.problem import Problem
 
 Scalar = Any  # a float or an mpmath number
@@ -21,6 +23,7 @@ SWITCHES: dict[str, Callable[..., Scalar]] = {
     "absolute": abs,
     "maximum": max,
     "heaviside": lambda x: 0.5 if x == 0 else float(x > 0),
+    "positive": lambda x: float(x > 0),
 }
 
 
@@ -43,7 +46,11 @@ class Arithmetic:
             return values[expression]
         if not expression.args:
             return self.number(expression)
+        if isinstance(expression, gate):
+            return self._value(expression.args[0], values) and self._value(expression.args[1], values)
         parts = [self._value(part, values) for part in expression.args]
+        if isinstance(expression, Lookup):
+            return self._looked_up(expression.table, parts)
         if expression.is_Add:
             total = sum(parts[1:], parts[0])
             return 0 * total if abs(total) < self.rounding * max(map(abs, parts)) else total
@@ -53,6 +60,13 @@ class Arithmetic:
         if result.imag:
             raise ValueError("not real")
         return result
+
+    def _looked_up(self, table: Table, arguments: list[Scalar]) -> Scalar:
+        """The slopes carry the digits that a float cannot hold."""
+        rounded = list(map(float, arguments))
+        rests = (argument - self.number(value) for argument, value in zip(arguments, rounded))
+        changes = (rest * float(slope.at(*rounded)) for rest, slope in zip(rests, table.slopes) if slope)
+        return self.number(float(table.at(*rounded))) + sum(changes)
 
     def _call(self, name: str, arguments: list[Scalar]) -> Scalar:
         if name in SWITCHES:

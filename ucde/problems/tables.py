@@ -7,18 +7,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ucde.errors import InputError
+from ucde.problems.dates import Dates
 
 DELIMITERS = (",", ";", "\t", "|", " ")
 EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
 MAX_PREAMBLE = 50  # lines above the header
 UNIT = re.compile(r"\s*[(\[].*[)\]]$")
 GROUPED = r"[-+]?[1-9]\d{0,2}(?:%s\d{3})+"
+NUMERIC = r"\s*[-+−]?(?!\d+\.\d\d?\.\d+\s*$)[\d.,]+([eE][-+]?\d+)?\s*"  # but not a date such as 1.3.2024
 
 Row = tuple[int, list[str]]  # a line's number and its cells
 
@@ -29,6 +32,7 @@ class _Wanted:
     optional: list[str]
     ignore_others: bool
     unread: list[str]
+    dates: Dates | None
 
     @cached_property
     def names(self) -> list[str]:
@@ -49,15 +53,17 @@ def read_table(
     optional: Sequence[str] = (),
     ignore_others: bool = False,
     unread: Sequence[str] = (),
+    dates: Dates | None = None,
 ) -> pd.DataFrame:
     """The named columns as floats, indexed by line number. Cells of `optional` columns may be empty, and are NaN.
 
     With no names, every column is read and required. A column that matches no name is refused unless `ignore_others`.
     A heading may differ from its name in case, unless it is among `unread`, the names that mean something else.
+    With `dates`, the first of the `required` columns that does not begin with a number holds dates.
     """
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
-        return _parse(text, _Wanted(list(required), list(optional), ignore_others, list(unread)))
+        return _parse(text, _Wanted(list(required), list(optional), ignore_others, list(unread), dates))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
@@ -85,7 +91,12 @@ def _parse(text: str, wanted: _Wanted) -> pd.DataFrame:
         name: pd.Series([cells[index] if index < len(cells) else "" for _, cells in rows], lines, object)
         for name, index in columns.items()
     }
-    return _numbers(cells_by_name, wanted.required, delimiter)
+    if wanted.dates is None:
+        return _numbers(cells_by_name, wanted.required, delimiter)
+    is_dated = (not re.fullmatch(NUMERIC, cells_by_name[name].iloc[0]) for name in wanted.required)
+    dated = next(compress(wanted.required, is_dated), wanted.required[0])
+    times = wanted.dates.elapsed(cells_by_name.pop(dated), dated)
+    return _numbers(cells_by_name, wanted.required, delimiter).assign(**{dated: times})[list(columns)]
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
@@ -103,7 +114,7 @@ def _find_header(text: str, wanted: _Wanted) -> tuple[str, int, list[str]]:
     for rank, delimiter in enumerate(DELIMITERS):
         rows = list(_rows(head, delimiter))
         for (line, cells), (_, below) in zip(rows, [*rows[1:], (0, [])]):
-            numeric_below = sum(bool(re.fullmatch(r"\s*[-+−]?[\d.,]+([eE][-+]?\d+)?\s*", cell)) for cell in below)
+            numeric_below = sum(bool(re.fullmatch(NUMERIC, cell)) for cell in below)
             if wanted.names:
                 matches = len(set(wanted.match(cells)) - {None})
             else:
@@ -182,5 +193,11 @@ def _column(name: str, cells: pd.Series, decimal: str, required: bool) -> pd.Ser
         cause = "is empty" if not cells[line] else f"holds {cells[line][:40]!r}, which is not a finite number"
         if re.fullmatch(rf"[-+]?\d*[{group}]\d+", cells[line]):
             cause = f"holds {cells[line]!r}, while others mark decimals with {decimal!r}"
-        raise InputError(f"line {line}: the cell for {name!r} {cause}; correct it or remove the row")
+        is_date = re.match(r"\d+[-/.]\d+[-/.]\d", cells[line])
+        remedy = (
+            "give dates as numbers, or say how to count them under `dates`"
+            if is_date
+            else "correct it or remove the row"
+        )
+        raise InputError(f"line {line}: the cell for {name!r} {cause}; {remedy}")
     return values

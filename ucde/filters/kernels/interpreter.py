@@ -9,7 +9,8 @@ from ucde.filters.kernels.jit import add_scaled, clear, inner, kernel
 from ucde.marginals import Array
 
 ADD, SUB, MUL, DIV, SQRT, POW, EXP, LOG, SIN, COS, TAN, SINH, COSH, TANH = range(14)
-ASIN, ACOS, ATAN, ASINH, ACOSH, ATANH, ERF, ERFC, STEP, FLOOR = range(14, 24)
+ASIN, ACOS, ATAN, ASINH, ACOSH, ATANH, ERF, ERFC, GATE, ENTRY = range(14, 24)
+STEP, POSITIVE, FLOOR, PIECE = range(24, 28)  # the switches
 # The first registers: the variable, the variable as fixed switches see it, and then the inputs.
 TIME, CLOCK, INPUTS = range(3)
 
@@ -22,10 +23,24 @@ class Tape(NamedTuple):
     outputs: Array
     switches: Array  # the registers of those steps that depend on the inputs
     registers: Array
+    data: Array  # of tables. ENTRY reads data[a + b], and PIECE counts the knots up to a in the list at data[b]
 
 
 @inner
-def _function(operation: int, a: float, b: float) -> float:
+def _piece(data: Array, first: int, value: float) -> float:
+    """The list begins with its length."""
+    low, high = 0, int(data[first])
+    while low < high:
+        middle = (low + high) // 2
+        if data[first + 1 + middle] <= value:
+            low = middle + 1
+        else:
+            high = middle
+    return float(low)
+
+
+@inner
+def _function(operation: int, a: float, b: float, data: Array) -> float:
     if operation == POW:
         return a**b
     if operation == EXP:
@@ -60,13 +75,21 @@ def _function(operation: int, a: float, b: float) -> float:
         return math.erf(a)
     if operation == ERFC:
         return math.erfc(a)
+    if operation == GATE:
+        return 0.0 if a == 0 else a * b
+    if operation == ENTRY:
+        return data[int(a + b)]
+    if operation == PIECE:
+        return _piece(data, int(b), a)
+    if operation == POSITIVE:
+        return 1.0 if a > 0 else 0.0 if a <= 0 else a
     if operation == STEP:
         return 1.0 if a > 0 else 0.0 if a < 0 else 0.5 + a  # NaN stays NaN
     return np.floor(a)
 
 
 @inner
-def execute(code: Array, registers: Array, count: int) -> None:
+def execute(code: Array, registers: Array, data: Array, count: int) -> None:
     first = len(registers) - len(code)
     for i in range(count):
         operation, a, b = code[i, 0], registers[code[i, 1]], registers[code[i, 2]]
@@ -81,7 +104,7 @@ def execute(code: Array, registers: Array, count: int) -> None:
         elif operation == SQRT:
             value = math.sqrt(a)
         else:
-            value = _function(operation, a, b)
+            value = _function(operation, a, b, data)
         registers[np.uintp(first + i)] = value
 
 
@@ -101,6 +124,8 @@ def differentiate(tape: Tape, tangents: Array) -> None:
         elif operation == DIV:
             by_a = 1 / registers[b]
             by_b = -registers[first + i] * by_a
+        elif operation == GATE:
+            by_a, by_b = 0.0, registers[a]
         else:
             by_a, by_b = registers[code[i, 3]], 0.0
         clear(tangents, (first + i) * width, width)
@@ -117,7 +142,7 @@ def tabulate(tape: Tape, inputs: Array, tangents: Array, values: Array, slopes: 
     for point in range(len(inputs)):
         for i in range(inputs.shape[1]):
             tape.registers[i] = inputs[point, i]
-        execute(tape.code, tape.registers, len(tape.code) if slopes.shape[2] else tape.needed)
+        execute(tape.code, tape.registers, tape.data, len(tape.code) if slopes.shape[2] else tape.needed)
         if slopes.shape[2]:
             differentiate(tape, tangents)
         for row in range(len(tape.outputs)):
@@ -143,6 +168,8 @@ def _extend_series(code: Array, series: Array, m: int) -> None:
             for j in range(m):
                 total += series[first + i, j] * series[b, m - j]
             total = (series[a, m] - total) / series[b, 0]
+        elif operation == GATE:
+            total = 0.0 if series[a, 0] == 0 else series[b, m]
         else:
             for j in range(1, m + 1):
                 if series[a, j] != 0:
@@ -159,7 +186,7 @@ def expand(tape: Tape, unit: float, inverse: Array, series: Array, derivatives: 
     """
     size, terms = derivatives.shape[1], series.shape[1]
     top = len(derivatives) - terms
-    execute(tape.code, tape.registers, len(tape.code))
+    execute(tape.code, tape.registers, tape.data, len(tape.code))
     for register in range(len(series)):
         series[register, 0] = tape.registers[register]
     factorial = 1.0

@@ -29,7 +29,7 @@ def take_steps(
             for i in range(size):
                 tape.registers[INPUTS + len(state) + i] = 0.0
             tape.registers[TIME], tape.registers[CLOCK] = times[step, stage], clocks[step, stage]
-            execute(tape.code, tape.registers, tape.needed)
+            execute(tape.code, tape.registers, tape.data, tape.needed)
             for slot in range(len(state) - size):
                 slopes[step, stage, slot] = length * state[slot + size]
             for i in range(size):

@@ -74,7 +74,7 @@ def _evaluate(tape: Tape, means: Array, node: int, raw: Array, jitter: float, co
             tape.registers[np.uintp(INPUTS + j * size + i)] = means[node, np.uintp(j * size + i)] * raw[j]
     for slot in range(len(raw) * size if jitter else 0):
         tape.registers[INPUTS + slot] *= 1 + jitter * ((slot + node) ** 2 * 7919 % 1009 / 504.5 - 1)
-    execute(tape.code, tape.registers, count)
+    execute(tape.code, tape.registers, tape.data, count)
     for i in range(size):
         residuals[i] = tape.registers[tape.outputs[i]]
 

@@ -1,0 +1,80 @@
+"""Named expressions: a problem's `definitions`, and the `quantities` that are reported."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import sympy
+
+from ucde.errors import InputError
+from ucde.problems.fields import check_names, in_order_of_need, names_in, read_mapping
+from ucde.problems.functionals import Reduction, with_readings
+from ucde.problems.parser import CONSTANTS, parse, parse_definition
+from ucde.problems.scope import CALLS, Parsed, Scope
+from ucde.problems.symbols import count_parts
+from ucde.problems.tokens import MAX_PARTS
+
+MAX_TOTAL_PARTS = 4 * MAX_PARTS  # of all definitions together
+MAX_QUANTITIES = 200
+MAX_NESTED_REDUCTIONS = 4  # one for each variable that a problem may have
+
+
+def read_definitions(entries: Mapping[str, Any], scope: Scope) -> dict[str, Parsed]:
+    """In any order: each may use the others."""
+    definitions: dict[str, Parsed] = {}
+    scope, parts = replace(scope, definitions=definitions, functionals=True), 0
+    declared = {*scope.names, *entries}
+
+    def needs(text: Any) -> list[str]:
+        return [_without_subscript(name, declared, scope) for name in names_in(text)]
+
+    for name in in_order_of_need(entries, "definitions", needs):
+        definitions[name] = parse_definition(entries[name], scope, f"definitions.{name}")
+        parts += count_parts(definitions[name].expression)
+        if parts > MAX_TOTAL_PARTS:
+            raise InputError(
+                f"definitions: they are too large once written out; the limit is {MAX_TOTAL_PARTS:,} parts"
+            )
+    return definitions
+
+
+def _without_subscript(name: str, declared: set[str], scope: Scope) -> str:
+    """The q of q_x."""
+    splits = (index for index, letter in enumerate(name) if letter == "_" and scope.axes(name[index + 1 :]))
+    return name if name in declared else next((name[:index] for index in splits if name[:index] in declared), name)
+
+
+def read_quantities(entry: Any, scope: Scope) -> dict[str, sympy.Expr]:
+    """Each may use those above it."""
+    entries = read_mapping(entry, "quantities", "{peak: maximum(u)}")
+    check_names(list(entries))
+    if len(entries) > MAX_QUANTITIES:
+        raise InputError(f"quantities: there are too many; the limit is {MAX_QUANTITIES}")
+    quantities: dict[str, sympy.Expr] = {}
+    for name, text in entries.items():
+        if name in scope.unknowns:
+            raise InputError(f"quantities: {name!r} is an unknown, which is reported anyway; choose another name")
+        quantities[name] = parse_quantity(text, with_quantities(scope, quantities), f"quantities.{name}")
+    return quantities
+
+
+def with_quantities(scope: Scope, quantities: Mapping[str, sympy.Expr]) -> Scope:
+    """A quantity's name is only a label, so any other meaning of that name wins."""
+    taken = {*scope.names, *CALLS, *CONSTANTS}
+    named = {name: Parsed(expression) for name, expression in quantities.items() if name not in taken}
+    return replace(scope, definitions={**scope.definitions, **named})
+
+
+def parse_quantity(text: Any, scope: Scope, where: str) -> sympy.Expr:
+    expression = with_readings(parse(text, scope, where))
+    if nesting(expression) > MAX_NESTED_REDUCTIONS:
+        raise InputError(f"{where}: it nests more than {MAX_NESTED_REDUCTIONS} integrals or extremes; simplify it")
+    return expression
+
+
+def nesting(expression: sympy.Expr) -> int:
+    """How many reductions must run within each other."""
+    inner = list(map(nesting, expression.args))
+    if isinstance(expression, Reduction):
+        inner[0] += 1
+    return max(inner, default=0)
