@@ -102,7 +102,8 @@ class March:
             tangents=tangents,
         )
         self.steps = self.evaluations = self.kept_bytes = self.restarts = 0
-        self.keeps_levels = False
+        self.keeps_levels, self.first_room = False, FIRST_NODES
+        self.watched = self.strained = 0  # steps since stiffness was last judged, and those that stability held down
         self.switched: deque[float] = deque(maxlen=CHATTER)
         self.scales = np.zeros((UNIT + 1, size))  # they carry over a jump
 
@@ -118,7 +119,7 @@ class March:
         chain = Chain(layout, [], np.empty(0), np.empty(0), direction)
         squares = np.zeros(layout.columns)
         times, units = [np.array([time])], [np.array([start.unit])]
-        room, status = FIRST_NODES, stepping.FULL
+        room, status = self.first_room, stepping.FULL
         while status == stepping.FULL:
             room = max(min(room, RECORD_BYTES // layout.node_bytes), 4)
             again = partial(self._again, node, room, scales.copy(), walk.copy(), stops, guide)
@@ -134,11 +135,13 @@ class March:
             may_cross = status == stepping.STUCK and len(record.times) > 1 and walk["restarts"][0]
             if may_cross and (across := self._across_switch(record, direction, walk["sides"][0])) is not None:
                 node, status = (*node[:2], across, node[3]), stepping.SWITCHED
-            self._check(status, record, chain, stops[-1], walk["strained"][0] - strained)
+            self._watch_stiffness(status, record, direction, stops[-1], walk["strained"][0] - strained)
+            self._check(status, record, chain, stops[-1])
             room *= 2
         self.keeps_levels = status == stepping.SWITCHED and plan.forgets
         self.evaluations += int(walk["evaluations"][0])
         chain.times, chain.units = np.concatenate(times), np.concatenate(units)
+        self.first_room = min(4 * len(chain.times), FIRST_NODES)  # the stretches between a table's rows are short
         if plan.structure != "dense" or plan.constant_diffusion:
             chain.scales = np.sqrt(squares / ((len(chain.times) - 1) * layout.block))
         return chain, node[2].reshape(plan.order + 1, -1)
@@ -191,15 +194,27 @@ class March:
     def _again(self, node: tuple, room: int, scales: Array, walk: Array, stops: Array, guide: Array) -> Record:
         return self._fill(node, room, scales.copy(), walk.copy(), stops, guide)[0]
 
-    def _check(self, status: int, record: Record, chain: Chain, end: float, strained: int) -> None:
-        time, steps = record.times[-1], len(record.times) - 1
-        if status == stepping.FULL and 2 * strained > steps:
-            ahead, size = (end - time) / abs(record.units[-1]), self.layout.size
-            if self.plan.watch_stiffness and ahead > STIFF_STEPS * (size if size <= DENSE_UNKNOWNS else 8):
-                raise Stiff
-            may_be_banded = self.plan.structure == "dense" and self.plan.forgets and not self.plan.is_fixed
-            if may_be_banded and self.plan.order > self.equations.top + 2 and min(ahead, self.steps) > CRAWLING_STEPS:
-                raise IllConditioned("the budget does not allow shorter steps")
+    def _watch_stiffness(self, status: int, record: Record, direction: float, end: float, strained: int) -> None:
+        """Short stretches are judged together, and then by all the range that is left."""
+        plan, size, steps = self.plan, self.layout.size, len(record.times) - 1
+        self.watched, self.strained = self.watched + steps, self.strained + strained
+        if self.watched + 1 < min(FIRST_NODES, RECORD_BYTES // self.layout.node_bytes):
+            return
+        is_strained, is_one_stretch = 2 * self.strained > self.watched, self.watched == steps
+        self.watched = self.strained = 0
+        if not is_strained or not steps or (is_one_stretch and status != stepping.FULL):
+            return
+        if not is_one_stretch:
+            end = max(direction * np.array(self.equations.problem.extent[0]))
+        ahead = (end - record.times[-1]) / np.abs(record.units[-2:]).max()
+        if plan.watch_stiffness and ahead > STIFF_STEPS * (size if size <= DENSE_UNKNOWNS else 8):
+            raise Stiff
+        may_be_banded = plan.structure == "dense" and plan.forgets and not plan.is_fixed
+        if may_be_banded and plan.order > self.equations.top + 2 and min(ahead, self.steps) > CRAWLING_STEPS:
+            raise IllConditioned("the budget does not allow shorter steps")
+
+    def _check(self, status: int, record: Record, chain: Chain, end: float) -> None:
+        time = record.times[-1]
         chatters = False
         if status == stepping.SWITCHED:
             self.restarts += 1

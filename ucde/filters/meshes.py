@@ -62,5 +62,6 @@ def subdivided(mesh: Array, parts: int) -> Array:
 
 def between(positions: Array, direction: float, low: float, high: float) -> Array:
     """Those of the ascending positions that lie strictly between `low` and `high`, all times the direction."""
-    along = (positions * direction)[:: int(direction)]
-    return along[along.searchsorted(low, "right") : along.searchsorted(high)]
+    first, last = sorted((low * direction, high * direction))
+    chosen = positions[positions.searchsorted(first, "right") : positions.searchsorted(last)]
+    return (chosen * direction)[:: int(direction)]
