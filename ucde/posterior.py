@@ -2,17 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from ucde.errors import InputError
+from ucde.functions import Functions, NoFunctions, by_differences, value_terms
 from ucde.marginals import Array, Marginals
 from ucde.problems.problem import Problem
+from ucde.problems.ranges import require_known_arguments_in_range
 from ucde.report import Report
+
+if TYPE_CHECKING:
+    from ucde.quantities.estimates import Quantities
 
 State = dict[str, Any]  # nested dicts and lists of JSON values and NumPy arrays
 POINTS_PER_CHUNK = 4096
@@ -40,8 +46,24 @@ class Posterior(ABC):
     def from_state(cls, problem: Problem, state: State) -> Self: ...
 
     def draws(self, points: Array, count: int, seed: int) -> Array:
-        """Whole functions, as (count, points, unknowns)."""
-        raise InputError(f"the {self.kind} posterior has marginals only; choose another method to draw functions")
+        """The values of whole functions, as (count, points, unknowns), from a posterior that has no derivatives."""
+        raise NoFunctions(f"the {self.kind} posterior has marginals only; choose another method to draw functions")
+
+    def functions(self, count: int, seed: int) -> Functions:
+        """The mean and `count` draws, with their derivatives. By default these are differences of the `draws`."""
+
+        def values(points: Array) -> Array:
+            mean = self.marginals(points).mean[None]
+            return np.concatenate([mean, self.draws(points, count, seed)]) if count else mean
+
+        joins = [np.array(ends) for ends in self.problem.domain]
+        return Functions(by_differences(self.problem, values), joins, self.problem.parameter_values()[None])
+
+    @cached_property
+    def estimates(self) -> "Quantities":
+        from ucde.quantities.estimates import Quantities
+
+        return Quantities(self)
 
     def first_stage(self, points: Array) -> Array | None:
         """The deterministic solution behind a two-stage posterior."""
@@ -58,11 +80,28 @@ class Posterior(ABC):
 
     def sample(self, points: Any, count: int = 1, seed: int = 0) -> Array:
         """Draw whole functions at a user's points, as (count, points, unknowns)."""
-        return self.draws(self.as_points(points), count, seed)
+        return self.functions(count, seed).derivatives(self.as_points(points), value_terms(self.problem))[1:]
 
-    def predict(self, points: Any) -> pd.DataFrame:
-        """One row per unknown and point, with the mean, the deviation and the central 95%."""
+    def quantities(self, expressions: Any = None) -> pd.DataFrame:
+        """One row for each quantity that is a single number: those that the problem lists, or these `expressions`."""
+        estimates = self.estimates
+        return estimates.number_table(estimates.numbers if expressions is None else estimates.asked(expressions))
+
+    def predict(self, points: Any, quantities: Any = None) -> pd.DataFrame:
+        """One row per unknown and point, with the mean, the deviation and the central 95%.
+
+        The problem's field quantities follow the unknowns. Given `quantities`, the rows are theirs alone.
+        """
         points = self.as_points(points)
+        if quantities is not None:
+            return self.estimates.field_table(self.estimates.asked(quantities), points)
+        table = self._unknowns_table(points)
+        if self.problem.quantities and self.estimates.fields:
+            with suppress(NoFunctions):  # the run has warned of it
+                return pd.concat([table, self.estimates.field_table(self.estimates.fields, points)], ignore_index=True)
+        return table
+
+    def _unknowns_table(self, points: Array) -> pd.DataFrame:
         chunks = np.split(points, range(POINTS_PER_CHUNK, len(points), POINTS_PER_CHUNK))
         summaries = [(m.mean, m.std, m.quantile(0.025), m.quantile(0.975)) for m in map(self.marginals, chunks)]
         unknowns = self.problem.unknowns
@@ -94,4 +133,5 @@ class Posterior(ABC):
             raise InputError(f"points: expected rows of ({', '.join(names)}), received an array of shape {array.shape}")
         if not np.isfinite(array).all():
             raise InputError(f"points: point {np.argwhere(~np.isfinite(array))[0, 0] + 1} is not finite")
+        require_known_arguments_in_range(self.problem, array)
         return array

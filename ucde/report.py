@@ -1,10 +1,20 @@
 """What a job says about itself, while it runs and afterwards."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ucde.errors import UcdeWarning
+
+QUANTITIES = "quantities/"  # begins the metrics of a quantity, as in quantities/peak/mean
+QUANTITY_COLUMNS = ("mean", "std", "lower", "upper")
+
+
+def digits_for(value: float, deviation: float) -> int:
+    """Significant digits that reach to the second of the deviation."""
+    is_measurable = value and deviation and math.isfinite(value / deviation)
+    return min(max(math.ceil(math.log10(abs(value / deviation))) + 2, 3), 16) if is_measurable else 12
 
 
 @dataclass(frozen=True)

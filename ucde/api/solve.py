@@ -11,6 +11,7 @@ from ucde.problems.files import find_source
 from ucde.problems.problem import Problem
 from ucde.problems.uniqueness import require_one_solution
 from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
+from ucde.quantities.checks import with_quantities_checked
 from ucde.report import Observer
 from ucde.settings.solve import SolveSettings
 
@@ -25,9 +26,17 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     if built.priors or built.data:
         from ucde.inputs.jobs import solve_uncertain
 
-        posterior = solve_uncertain(built, checked)
+        posterior = with_quantities_checked(solve_uncertain(built, checked), None)
     else:
-        posterior = Solver(built, checked)(observer=observer)
+        solver = Solver(built, checked)
+        solved = solver(observer=observer)
+        is_adaptive = checked.calibration == "error" and checked.steps is None
+        posterior = with_quantities_checked(
+            solved,
+            checked.tolerance if is_adaptive else None,
+            lambda tighter: solver(tolerance=tighter, start=solved, observer=observer),
+            solved.report.metrics.get("solve/error", 0.0),
+        )
     posterior.report.metrics["time/solve"] = time.perf_counter() - began
     refuse_branching_on_the_way(built, lambda points: posterior.marginals(points).mean)
     warn_of_other_solutions(posterior)

@@ -66,7 +66,20 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "a saved run at your points, as CSV on standard output")
     predict.add_argument("run", metavar="RUN", help="a run's folder or its MLflow id")
-    predict.add_argument("points", metavar="POINTS.csv", type=Path, help="one column per variable")
+    predict.add_argument(
+        "points",
+        metavar="POINTS.csv",
+        type=Path,
+        nargs="?",
+        help="one column per variable (default: report single numbers)",
+    )
+    predict.add_argument(
+        "--quantity",
+        metavar="EXPRESSION",
+        dest="quantities",
+        action="append",
+        help="report this instead; may be repeated",
+    )
 
     report = command("report", "runs compared, as a table, CSV, Markdown and figures")
     report.add_argument("runs", metavar="RUN", nargs="*", help="folders or MLflow ids (default: the latest sweep)")

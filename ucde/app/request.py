@@ -113,7 +113,7 @@ def _outdates_exact(source: Source, path: Path) -> str | None:
     """An overridden key after which the file's `exact` need not hold: any but a parameter that it mentions."""
     if "exact" not in source or source["exact"] != (written := read_problem_file(path)).get("exact"):
         return None
-    harmless = ("extrapolate", "guess", "data", "domain") if "equations" in source else ()
+    harmless = ("extrapolate", "guess", "data", "domain", "quantities") if "equations" in source else ()
     mentioned = {f"parameters.{name}" for name in re.findall(r"\w+", str(source["exact"]))}
     changed = sorted(key for key, _ in set(_flattened(source)) ^ set(_flattened(written)))
     return next((key for key in changed if key not in mentioned and key.split(".")[0] not in harmless), None)

@@ -24,7 +24,7 @@ from ucde.app.outcome import Outcome
 from ucde.app.request import Request
 from ucde.app.sweep import folder_for_job, job_name
 from ucde.errors import InputError, UcdeError, UcdeWarning
-from ucde.evaluation.ranking import ranking_metric
+from ucde.evaluation.ranking import is_missing_quantity, ranking_metric
 
 TRACEBACK = "traceback.txt"
 SIGNS_OF_RESULTS = (CONFIG, METRICS, FIGURES, "posterior.npz", "predictions.csv")  # in a folder without a record
@@ -89,6 +89,8 @@ def _in_sweep(request: Request, path: Path, hydra: HydraConf) -> float:
             for warning in record.warnings:
                 terminal.warn(f"{record.name}: {warning}")
     metrics = folder.metrics()
+    if is_missing_quantity(metrics, request.output.objective, request.source.get("quantities") or ()):
+        return worst_objective(sweep.sweep["maximise"])
     objective = ranking_metric(metrics, request.output.objective)
     return metrics[objective] if objective else math.inf
 

@@ -1,7 +1,7 @@
 """What a run prints. Results go to standard output, faults to standard error, and a user's text is never markup."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from rich.text import Text
 from ucde.app import interrupts
 from ucde.app.folders import Folder, Record, shown
 from ucde.errors import printable
-from ucde.report import Observer, Step
+from ucde.report import QUANTITIES, QUANTITY_COLUMNS, Observer, Step, digits_for
 
 REGIONS = ("train", "extrapolation")
 MAX_OTHER_METRICS = 16
@@ -86,6 +86,15 @@ def progress(label: str) -> Iterator[Observer]:
         yield observe
 
 
+def _quantities(names: Iterable[str], metrics: Mapping[str, float]) -> Table:
+    result = table("quantity", "mean", "std", "95% from", "to")
+    for name in names:
+        mean, std, *ends = (metrics[f"{QUANTITIES}{name}/{column}"] for column in QUANTITY_COLUMNS)
+        digits = digits_for(mean, std)
+        result.add_row(name, number(mean, digits), number(std, 2), *(number(end, digits) for end in ends))
+    return result
+
+
 def show_result(record: Record, folder: Folder) -> None:
     metrics = folder.metrics()
     regions = [region for region in REGIONS if any(key.startswith(f"{region}/") for key in metrics)]
@@ -94,13 +103,19 @@ def show_result(record: Record, folder: Folder) -> None:
     for name in dict.fromkeys(key.partition("/")[2] for key in scored):
         results.add_row(name, *(number(metrics.get(f"{region}/{name}", math.nan)) for region in regions))
     results.add_section()
-    others = sorted((key for key in metrics if key not in scored), key=lambda key: key.startswith("time/"))
+    reported = [key for key in metrics if key.startswith(QUANTITIES)]
+    others = sorted(
+        (key for key in metrics if key not in (*scored, *reported)), key=lambda key: key.startswith("time/")
+    )
     for key in others[:MAX_OTHER_METRICS]:
         value = number(metrics[key], 12 if key.endswith(("/mean", "/exact")) else 3)
         results.add_row(key, f"{value} s" if key.startswith("time/") else value)
     say("")
     console().print(results)
     say("")
+    if reported:
+        console().print(_quantities(dict.fromkeys(key.split("/")[1] for key in reported), metrics))
+        say("")
     for warning in record.warnings:
         warn(warning)
     say(f"Saved in {shown(folder.path)}" + (f"  (MLflow run {record.mlflow_run_id})" if record.logged else ""))

@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ucde.evaluation.ranking import HEADLINE, ranking_metric
+from ucde.report import QUANTITIES
 
 # These decide which other keys exist, and their defaults.
 KINDS = ("problem", "job", "method", "rule")
 UNSET = "-"
+MAX_QUANTITIES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Comparison:
         if "extrapolation/crps" in shown:
             shown.remove("train/crps")
         times = self.metrics.filter(regex="^time/")
-        return list(dict.fromkeys([*shown, *filter(None, [self.objective]), *times]))
+        quantities = list(self.metrics.filter(regex=f"^{QUANTITIES}.*/mean$"))[:MAX_QUANTITIES_SHOWN]
+        return list(dict.fromkeys([*shown, *quantities, *filter(None, [self.objective]), *times]))
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -55,14 +55,16 @@ class Survey:
     def has_reference(self) -> bool:
         return bool(np.isfinite(self.reference).any())
 
-    def table(self) -> pd.DataFrame:
+    def table(self, fields: pd.DataFrame | None = None) -> pd.DataFrame:
+        """`fields` are further rows for the same points."""
         problem = self.problem
         columns = {name: getattr(self, name) for name in ("mean", "std", "lower", "upper")}
         table = pd.DataFrame(np.tile(self.points, (len(problem.unknowns), 1)), columns=list(problem.variables))
         table["unknown"] = np.repeat(problem.unknowns, len(self.points))
         table = table.assign(**{name: values.T.ravel() for name, values in columns.items()})
-        table["region"] = np.tile(np.where(self.inside, "train", "extrapolation"), len(problem.unknowns))
-        return table.assign(reference=self.reference.T.ravel()) if self.has_reference else table
+        table = table if fields is None else pd.concat([table, fields], ignore_index=True)
+        table["region"] = np.resize(np.where(self.inside, "train", "extrapolation"), len(table))
+        return table.assign(reference=pd.Series(self.reference.T.ravel())) if self.has_reference else table
 
 
 def survey_solution(posterior: Posterior, reference: Reference | None) -> Survey:

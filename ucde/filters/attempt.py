@@ -45,10 +45,13 @@ class Spread:
             variances[reached] += std**2 * (self.shifts == shift)
         return np.sqrt(variances)
 
-    def deviations(self, points: Array, count: int, seed: int) -> Array:
+    def deviations(self, points: Array, count: int, seed: int, derivative: int = 0) -> Array:
+        """What a piece hands on is level, so it adds nothing to a derivative."""
         total = np.zeros((count, len(points), len(self.shifts)))
         for index, reached, clipped, shift in self._each(points):
-            part = self.pieces[index].deviations(clipped, shift, count, [seed, index])
+            part = self.pieces[index].deviations(clipped, shift + derivative, count, [seed, index])
+            if derivative:
+                part *= (clipped == points[reached])[:, None]
             total[:, reached] += part[..., : len(self.shifts)] * (self.shifts == shift)
         return total
 

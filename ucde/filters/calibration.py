@@ -8,6 +8,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Method
+from ucde.filters.path import Path
 from ucde.marginals import Array
 
 GAIN = 1 / 20  # the check's error, relative to that of the solution it checks
@@ -27,10 +28,14 @@ class Measured:
     """An attempt with its error at the nodes of a finer mesh."""
 
     attempt: Attempt
-    mesh: Array
+    check: Path
     errors: Array  # (nodes, unknowns), absolute
     peaks: Array
     relative: Array  # root mean square of each unknown's error over that of its value
+
+    @property
+    def mesh(self) -> Array:
+        return self.check.mesh
 
     @property
     def worst(self) -> float:
@@ -60,7 +65,7 @@ def measure(attempt: Attempt, check: Attempt, domain: tuple[float, float]) -> Me
     largest = size.max(axis=1, keepdims=True)
     is_noise = (error > 1e-3 * size) & (size < 1e-12 * largest)
     size = np.maximum(size, largest * np.where(is_noise, 1.0, attempt.quiet * 1e-6) + 1e-9 * peaks + 1e-300)
-    return Measured(attempt, mesh, errors, peaks, (error / size).max(axis=0))
+    return Measured(attempt, check.path, errors, peaks, (error / size).max(axis=0))
 
 
 def refine(

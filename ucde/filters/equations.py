@@ -1,6 +1,6 @@
 """A problem's equations as the filter reads them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -8,7 +8,7 @@ import sympy
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching, reverse_cuthill_mckee
 
-from ucde.filters.path import Path
+from ucde.filters.path import Path, terms_from, terms_on
 from ucde.filters.tape import Program
 from ucde.marginals import Array
 from ucde.problems.breaks import jumps, pulses
@@ -65,7 +65,7 @@ class Equations:
         return self._crossings(path, parameters).missed() if has_crossings(self.problem) else np.empty(0)
 
     def _crossings(self, path: Path, parameters: Array) -> Crossings:
-        at_nodes = partial(_terms, path, path.at_nodes)
+        at_nodes = partial(terms_from, path, path.at_nodes)
         return Crossings(self.problem, partial(terms_on, path), path.mesh, parameters, at_nodes)
 
     def switching_error(self, path: Path, parameters: Array) -> float:
@@ -100,15 +100,3 @@ class Equations:
         unknowns = reverse_cuthill_mckee(pattern[matched]).astype(np.int64)
         equations = matched[unknowns].astype(np.int64)
         return equations, unknowns, int(np.abs(np.argsort(equations)[rows] - np.argsort(unknowns)[columns]).max())
-
-
-def terms_on(path: Path, points: Array, terms: Sequence[Term]) -> Array:
-    """As (terms, points)."""
-    return _terms(path, partial(path, points), terms)
-
-
-def _terms(path: Path, derivative: Callable[[int], Array], terms: Sequence[Term]) -> Array:
-    """NaN for a derivative that the path does not hold, as under a low-order Runge-Kutta method."""
-    orders = {term.orders[0] for term in terms}
-    values = {j: derivative(j) if j < path.states.shape[1] else np.nan * derivative(0) for j in orders}
-    return np.array([values[term.orders[0]][:, term.unknown] for term in terms])

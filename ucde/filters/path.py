@@ -1,13 +1,15 @@
 """A posterior mean: derivatives at the nodes of a mesh, and the prior's interpolation between them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from ucde.filters.prior import factorials, hermite_weights
 from ucde.marginals import Array
+from ucde.problems.symbols import Term
 
 
 def locate(mesh: Array, points: Array) -> tuple[Array, Array]:
@@ -74,3 +76,15 @@ class Path:
             chosen = shifts == shift
             states[:, : states.shape[1] - shift, chosen] = differentiated(self.states[..., chosen], self.units, shift)
         return Path(self.mesh, self.units, states)
+
+
+def terms_on(path: Path, points: Array, terms: Sequence[Term]) -> Array:
+    """As (terms, points)."""
+    return terms_from(path, partial(path, points), terms)
+
+
+def terms_from(path: Path, derivative: Callable[[int], Array], terms: Sequence[Term]) -> Array:
+    """NaN for a derivative that the path does not hold, as under a low-order Runge-Kutta method."""
+    orders = {term.orders[0] for term in terms}
+    values = {j: derivative(j) if j < path.states.shape[1] else np.nan * derivative(0) for j in orders}
+    return np.array([values[term.orders[0]][:, term.unknown] for term in terms])

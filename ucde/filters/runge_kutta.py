@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import comb
 
 import numpy as np
+from numpy.polynomial import polynomial
 
 from ucde.errors import InputError, SolveError
 from ucde.filters.attempt import Attempt, Process, Spread
@@ -24,6 +25,8 @@ from ucde.settings.solve import SolveSettings
 
 # Euler's method, the midpoint rule and Heun's third-order method. At order 3 the identity needs a last node of 2/3.
 NODES = {1: (0.0,), 2: (0.0, 1 / 2), 3: (0.0, 1 / 3, 2 / 3)}
+DRAWN_FRACTIONS = (1 - np.cos(np.linspace(0, np.pi, 7)[1:])) / 2
+STEPS_PER_BLOCK = 256
 
 
 def coefficient_weights(nodes: tuple[float, ...]) -> Array:
@@ -79,17 +82,22 @@ class Steps:
         return np.sqrt(np.maximum(before[steps] + squares[steps] * variances[:-1, None], 0))
 
     def deviations(self, points: Array, shift: int, count: int, seed: list[int]) -> Array:
+        """Each step is drawn at the same fractions, whatever the points, and a polynomial joins those."""
         rng, (steps, fractions) = np.random.default_rng(seed), locate(self.times, points * self.direction)
-        result, level = np.empty((count, len(points), self.scales.shape[1])), np.zeros((count, self.scales.shape[1]))
-        whole, done = step_covariance(self.nodes, np.ones(1))[0, 0], 0
-        for step in np.unique(steps):
-            level += np.sqrt(whole * np.square(self.scales[done:step]).sum(axis=0)) * rng.standard_normal(level.shape)
-            held = np.flatnonzero(steps == step)
-            places, copies = np.unique(np.append(fractions[held], 1), return_inverse=True)
-            values, vectors = np.linalg.eigh(step_covariance(self.nodes, places))
-            shocks = rng.standard_normal((count, len(places), level.shape[1]))
-            paths = level[:, None] + vectors * np.sqrt(np.maximum(values, 0)) @ shocks * self.scales[step]
-            result[:, held], level, done = paths[:, copies[:-1]], paths[:, -1].copy(), step + 1
+        values, vectors = np.linalg.eigh(step_covariance(self.nodes, DRAWN_FRACTIONS))
+        factor = vectors * np.sqrt(np.maximum(values, 0))
+        series = polynomial.polyfit(np.r_[0, DRAWN_FRACTIONS], np.vstack([0 * values, factor]), len(values))
+        widths = np.diff(self.times)[steps] * self.direction
+        weights = polynomial.polyval(fractions, polynomial.polyder(series, shift)) / widths**shift
+        result, level = np.empty((count, len(points), self.scales.shape[1])), np.zeros((count, 1, self.scales.shape[1]))
+        for first in range(0, steps.max() + 1, STEPS_PER_BLOCK):
+            scales = self.scales[first : first + STEPS_PER_BLOCK]
+            shocks = rng.standard_normal((len(values), count, *scales.shape)) * scales
+            levels = np.cumsum(np.concatenate([level, np.tensordot(factor[-1], shocks, axes=1)], axis=1), axis=1)
+            held = np.flatnonzero(steps // STEPS_PER_BLOCK == first // STEPS_PER_BLOCK)
+            local, level = steps[held] - first, levels[:, -1:]
+            own = np.einsum("kp,kcpu->cpu", weights[:, held], shocks[:, :, local])
+            result[:, held] = own if shift else own + levels[:, local]
         return result
 
 

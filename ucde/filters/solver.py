@@ -122,7 +122,7 @@ class Solver:
         report.metrics |= {"solve/steps": attempt.path.steps, "solve/evaluations": method.evaluations}
         again = partial(self.repeat, parameters, attempt.path, attempt.recipe)
         posterior = FilterPosterior(self.problem, parameters, self.settings, attempt.path, attempt.recipe, band, again)
-        posterior.report = report
+        posterior.report, posterior.check = report, measured.check if band else None
         if attempt.spread is not None:
             posterior.spread = attempt.spread
         return posterior

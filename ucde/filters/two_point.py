@@ -8,11 +8,10 @@ from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Spread
 from ucde.filters.chain import Chain
 from ucde.filters.conditions import Conditions
-from ucde.filters.equations import terms_on
 from ucde.filters.guess import first_guess
 from ucde.filters.iterated import Smoother, TooFine, magnification, units_of
 from ucde.filters.meshes import adapted_lengths, at_nodes, between, spread_nodes, subdivided
-from ucde.filters.path import Path
+from ucde.filters.path import Path, terms_on
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
 from ucde.problems.crossings import unsettled

@@ -1,6 +1,7 @@
 """A distribution as weighted points, and what can be read from such points."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -36,6 +37,18 @@ class Ensemble:
         offsets = self.standard - self.mean
         return offsets.T * self.weights @ offsets
 
+    @cached_property
+    def _order(self) -> Array:
+        """It keeps neighbours together, so one member from each equal stretch of it makes an even spread."""
+        scales = np.sqrt(np.diag(self.covariance))
+        return KDTree((self.standard - self.mean) / np.where(scales > 0, scales, 1), leafsize=1).indices
+
+    def resampled(self, count: int, is_allowed: Array, rng: np.random.Generator) -> Array:
+        """Equally likely members in a random order, which together are spread more evenly than by chance."""
+        totals = np.cumsum((self.weights * is_allowed)[self._order])
+        places = (np.arange(count) + rng.random(count)) / max(count, 1) * totals[-1]
+        return rng.permutation(self._order[totals[:-1].searchsorted(places, "right")])
+
     def thinned(self, count: int) -> "Ensemble":
         """At most `count` members. Heavy ones stay as they are; light ones are drawn and given a common weight."""
         if np.count_nonzero(self.weights > 1e-12) <= count:
@@ -43,8 +56,7 @@ class Ensemble:
             return Ensemble(self.standard[kept], self.weights[kept] / self.weights[kept].sum())
         ordered = np.sort(self.weights)
         threshold = (np.cumsum(ordered)[-count:] / np.arange(1, count + 1)).min()
-        # One from each equal stretch of an order that keeps neighbours together, so that they stay evenly spread.
-        order = KDTree((self.standard - self.mean) / np.sqrt(np.diag(self.covariance)), leafsize=1).indices
+        order = self._order
         is_heavy = self.weights[order] >= threshold
         light, stretches = order[~is_heavy], count - is_heavy.sum()
         places = (np.arange(stretches) + np.random.default_rng(0).random(stretches)) * threshold

@@ -1,15 +1,18 @@
 """The solution as a function of the uncertain parameters: all that propagation and inference ask of a solver."""
 
 from abc import abstractmethod
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from ucde.errors import SolveError, UcdeError
+from ucde.functions import Functions
 from ucde.marginals import Array, Marginals, Normal
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
 from ucde.settings.solve import SolveSettings
 from ucde.storage import pack, unpack
 
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 KEPT_BYTES = 400 * 2**20  # of solutions that are remembered
 FEWEST_MEMBERS = 128
+CHECKED_MEMBERS = 16  # that are remembered with their finer solve
 
 
 class Family(Posterior):
@@ -33,6 +37,10 @@ class Family(Posterior):
     @abstractmethod
     def deviations(self, points: Array, values: Array) -> Array:
         """The solver's own error, in the same shape."""
+
+    @abstractmethod
+    def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        """Of the means, as (members, points, terms)."""
 
     @property
     @abstractmethod
@@ -64,17 +72,21 @@ class Bundle(Family):
     def marginals(self, points: Array) -> Marginals:
         return self.network.marginals(points)
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        return self.network.draws(points, count, seed)
+    def functions(self, count: int, seed: int) -> Functions:
+        return self.network.functions(count, seed)
+
+    def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        means = self.network.functions(0, 0).derivatives(pairs(points, values), terms)
+        return means.reshape(len(values), len(points), -1)
 
     def means(self, points: Array, values: Array) -> Array:
-        means = self.network.first_stage(_pairs(points, values))
+        means = self.network.first_stage(pairs(points, values))
         assert means is not None
         return means.reshape(len(values), len(points), -1)
 
     def deviations(self, points: Array, values: Array) -> Array:
         """A second stage's mean may stray from the first stage, and that counts as error."""
-        belief, means = self.marginals(_pairs(points, values)), self.means(points, values)
+        belief, means = self.marginals(pairs(points, values)), self.means(points, values)
         return np.hypot(belief.std.reshape(means.shape), belief.mean.reshape(means.shape) - means)
 
     def state(self) -> State:
@@ -85,7 +97,7 @@ class Bundle(Family):
         return cls(unpack(problem, state))
 
 
-def _pairs(points: Array, values: Array) -> Array:
+def pairs(points: Array, values: Array) -> Array:
     return np.hstack([np.tile(points, (len(values), 1)), np.repeat(values, len(points), axis=0)])
 
 
@@ -134,6 +146,7 @@ class Solutions(Family):
             try:
                 with np.errstate(all="ignore"):
                     solved = self._kept[key] = self.solve(values)
+                solved.check = None  # thousands would take too much room, and few are drawn from
                 self._bytes += solved.path.states.nbytes
             except UcdeError as error:
                 self._kept[key], self.failure = None, str(error)
@@ -153,27 +166,42 @@ class Solutions(Family):
         lost = np.full((len(points), len(self.problem.unknowns)), np.inf)
         return np.array([member.marginals(points).std if member else lost for member in map(self.member, values)])
 
-    def _groups(self, points: Array) -> "list[tuple[FilterPosterior, Array]]":
+    def _groups(self, points: Array) -> "list[tuple[FilterPosterior, Array, Array]]":
         distinct, index = np.unique(points[:, 1:], axis=0, return_inverse=True)
         groups = []
         for number, values in enumerate(distinct):
             if (member := self.member(values)) is None:
                 raise SolveError(f"at {named(self.problem, values)}: {self.failure}")
-            groups.append((member, index == number))
+            groups.append((member, values, index == number))
         return groups
 
     def marginals(self, points: Array) -> Normal:
         mean, std = np.empty((2, len(points), len(self.problem.unknowns)))
-        for member, rows in self._groups(points):
+        for member, _, rows in self._groups(points):
             belief = member.marginals(points[rows, :1])
             mean[rows], std[rows] = belief.mean, belief.std
         return Normal(mean, std)
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        result = np.empty((count, len(points), len(self.problem.unknowns)))
-        for member, rows in self._groups(points):
-            result[:, rows] = member.draws(points[rows, :1], count, seed)
-        return result
+    def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        lost = np.full((len(points), len(terms)), np.nan)
+        members = map(self.member, values)
+        return np.array(
+            [member.functions(0, 0).derivatives(points, terms)[0] if member else lost for member in members]
+        )
+
+    def functions(self, count: int, seed: int) -> Functions:
+        @lru_cache(CHECKED_MEMBERS)
+        def checked(*values: float) -> Functions:
+            return self.solve(np.array(values)).functions(count, seed)
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            result = np.empty((1 + count, len(points), len(terms)))
+            for _, values, rows in self._groups(points):
+                result[:, rows] = checked(*values).derivatives(points[rows, :1], terms)
+            return result
+
+        joins = self.central.path.mesh if self.central else np.array(self.problem.domain[0])
+        return Functions(derivatives, [joins], self.problem.parameter_values()[None])
 
     def state(self) -> State:
         return {"settings": self.settings.model_dump()}

@@ -4,18 +4,20 @@ A network would spend its whole budget on such a formula's steep parts, so it le
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 import sympy
 
+from ucde.functions import Functions, value_terms
 from ucde.marginals import Array, Normal
 from ucde.posterior import Posterior, State
 from ucde.problems.build import build_problem
 from ucde.problems.compiled import evaluate
 from ucde.problems.problem import Problem
-from ucde.problems.symbols import Term
+from ucde.problems.symbols import Term, terms_in, total_derivative
 from ucde.storage import pack, unpack
 
 
@@ -94,8 +96,29 @@ class WithOutputs(Posterior):
         assert values is not None
         return self._completed(points, values)
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        return self._completed(points, self.network.draws(points, count, seed))
+    def functions(self, count: int, seed: int) -> Functions:
+        learned = self.network.functions(count, seed)
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            formulas = list(map(self._formula, terms))
+            needed, axes = terms_in(formulas), len(self.problem.variables)
+            own = [Term(self.learned.index(term.unknown), term.orders) for term in needed]
+            values = learned.derivatives(points, own or value_terms(self.problem)[:1])
+            known = [*points[:, :axes].T, *self.problem.parameter_values(points[:, axes:]).T]
+            symbols = [*self.problem.variable_symbols, *self.problem.parameter_symbols, *(t.symbol for t in needed)]
+            result = evaluate(formulas, symbols, [*known, *np.moveaxis(values, -1, 0)[: len(needed)]])
+            return np.broadcast_to(result, (1 + count, len(points), len(terms)))
+
+        return replace(learned, derivatives=derivatives)
+
+    def _formula(self, term: Term) -> sympy.Expr:
+        """In terms of the learned unknowns."""
+        if term.unknown not in self.outputs:
+            return term.symbol
+        formula = self.formulas[list(self.outputs).index(term.unknown)]
+        for axis in np.repeat(range(len(term.orders)), term.orders).tolist():
+            formula = total_derivative(formula, axis)
+        return formula
 
     def state(self) -> State:
         return {"outputs": list(self.outputs.items()), "network": pack(self.network)}

@@ -1,6 +1,6 @@
 """The belief about the solution when parameters are uncertain: a weighted mixture over their values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,8 +10,9 @@ import pandas as pd
 from scipy import special
 
 from ucde.errors import InputError
+from ucde.functions import Functions
 from ucde.inputs.ensemble import SCORES, Ensemble, Tabulated, error_scores, moments, quantiles
-from ucde.inputs.family import Family
+from ucde.inputs.family import Family, pairs
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.measurements import Measurements
 from ucde.marginals import Array
@@ -19,10 +20,12 @@ from ucde.neural.focus import from_standard
 from ucde.posterior import Posterior, State
 from ucde.problems.priors import Prior
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
 from ucde.storage import pack, unpack
 
 VALUES_PER_CHUNK = 4_000_000
 MOST_LOST = 5e-3  # of the probability may have no solution. Beyond that, nothing is claimed.
+DRAWN_ANCHORS, ERRORS_PER_ANCHOR = 8, 64  # beside the spread of the members, the solver's error needs few draws
 UNDETERMINED = 0.15  # the share of its prior's variance that a parameter must lose to count as determined
 
 
@@ -50,8 +53,11 @@ class InputPosterior(Posterior):
 
     @cached_property
     def _anchors(self) -> tuple[Array, Array]:
+        return self._anchored(self.family.most_anchors)
+
+    def _anchored(self, count: int | None) -> tuple[Array, Array]:
         """The members at which the solver's error is worked out, and the one of them that each member borrows."""
-        count, members = self.family.most_anchors, np.arange(len(self.values))
+        members = np.arange(len(self.values))
         if count is None or count >= len(members):
             return members, members
         size = len(self.problem.priors)
@@ -95,18 +101,33 @@ class InputPosterior(Posterior):
         mean, inputs, numerics = np.concatenate(parts, axis=1)
         return Tabulated(mean, np.sqrt(inputs + numerics), np.concatenate(tables, axis=1))
 
-    def first_stage(self, points: Array) -> Array:
-        """The solution for the member nearest to the mean of the parameters."""
-        central = np.argmin(((self.ensemble.standard - self.ensemble.mean) ** 2).sum(axis=1))
-        return self.family.means(points, self.values[[central]])[0]
+    @cached_property
+    def _central(self) -> int:
+        """The member nearest to the mean of the parameters."""
+        return int(np.argmin(((self.ensemble.standard - self.ensemble.mean) ** 2).sum(axis=1)))
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        """Each is one member's solution, displaced by a draw of its numerical error's size."""
-        rng, (anchors, nearest) = np.random.default_rng(seed), self._anchors
-        weights = self.ensemble.weights * np.isfinite(self.family.means(self._middle, self.values)).all(axis=(1, 2))
-        chosen = rng.choice(len(weights), count, p=weights / weights.sum())
-        errors = self.family.deviations(points, self.values[anchors[nearest[chosen]]])
-        return self.family.means(points, self.values[chosen]) + errors * rng.standard_normal((count, 1, 1))
+    def first_stage(self, points: Array) -> Array:
+        return self.family.means(points, self.values[[self._central]])[0]
+
+    def functions(self, count: int, seed: int) -> Functions:
+        """Each is one member's solution, with a draw of the solver's error at a member nearby."""
+        is_solved = np.isfinite(self.family.means(self._middle, self.values)).all(axis=(1, 2))
+        chosen = self.ensemble.resampled(count, is_solved, np.random.default_rng(seed))
+        members, copies = np.unique(np.append(self._central, chosen), return_inverse=True)
+        anchors, nearest = self._anchored(min(self.family.most_anchors or DRAWN_ANCHORS, DRAWN_ANCHORS))
+        borrowed = np.where(is_solved[anchors], anchors, self._central)[nearest[chosen]]
+        conditional = self.family.functions(min(count, ERRORS_PER_ANCHOR), seed)
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            result = self.family.derivatives(points, self.values[members], terms)[copies]
+            for anchor in np.unique(borrowed):
+                draws = conditional.derivatives(pairs(points, self.values[[anchor]]), terms)
+                rows = np.flatnonzero(borrowed == anchor)
+                with np.errstate(invalid="ignore"):
+                    result[1 + rows] += draws[1 + rows % ERRORS_PER_ANCHOR] - draws[0]
+            return result
+
+        return Functions(derivatives, conditional.joins, self.problem.parameter_values(self.values[members][copies]))
 
     @property
     def _middle(self) -> Array:
@@ -124,11 +145,11 @@ class InputPosterior(Posterior):
                 raise InputError(f"points: {name} is log-normal, so its values must be positive")
         return checked
 
-    def predict(self, points: Any) -> pd.DataFrame:
+    def predict(self, points: Any, quantities: Any = None) -> pd.DataFrame:
         """With a column for each uncertain parameter, the solution at those values."""
         if self._gives_parameters(points):
-            return self.family.predict(self._conditional_points(points))
-        return super().predict(points)
+            return self.family.predict(self._conditional_points(points), quantities)
+        return super().predict(points, quantities)
 
     def sample(self, points: Any, count: int = 1, seed: int = 0) -> Array:
         if self._gives_parameters(points):

@@ -96,7 +96,7 @@ def read_scope(source: Mapping[str, Any]) -> Scope:
 def quantity_scope(problem: Problem) -> Scope:
     """The names that a quantity may use. Only the conditions tell which axis is time."""
     scope = _scope(problem.source, read_parameters(problem.source.get("parameters")), problem.time)
-    return replace(scope, functionals=True)
+    return replace(scope, functionals=True, extent=problem.extent)
 
 
 def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None = None) -> Scope:

@@ -1,6 +1,6 @@
 """Named expressions: a problem's `definitions`, and the `quantities` that are reported."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,14 +8,15 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.problems.fields import check_names, in_order_of_need, names_in, read_mapping
-from ucde.problems.functionals import Reduction, with_readings
+from ucde.problems.functionals import Reading, Reduction, nesting, with_readings
 from ucde.problems.parser import CONSTANTS, parse, parse_definition
 from ucde.problems.scope import CALLS, Parsed, Scope
-from ucde.problems.symbols import count_parts
+from ucde.problems.symbols import count_parts, with_values
 from ucde.problems.tokens import MAX_PARTS
 
 MAX_TOTAL_PARTS = 4 * MAX_PARTS  # of all definitions together
 MAX_QUANTITIES = 200
+END_SLACK = 1e-9  # of the range: an end such as pi/2 may be typed with fewer digits
 MAX_NESTED_REDUCTIONS = 4  # one for each variable that a problem may have
 
 
@@ -67,14 +68,21 @@ def with_quantities(scope: Scope, quantities: Mapping[str, sympy.Expr]) -> Scope
 
 def parse_quantity(text: Any, scope: Scope, where: str) -> sympy.Expr:
     expression = with_readings(parse(text, scope, where))
-    if nesting(expression) > MAX_NESTED_REDUCTIONS:
+    if any(nesting(part) > MAX_NESTED_REDUCTIONS for part in expression.atoms(Reduction)):
         raise InputError(f"{where}: it nests more than {MAX_NESTED_REDUCTIONS} integrals or extremes; simplify it")
+    for axis, position in _fixed_positions(expression):
+        position, (low, high) = with_values(position, scope.fixed), scope.extent[axis]
+        if position.is_number and not low - END_SLACK * (high - low) <= position <= high + END_SLACK * (high - low):
+            raise InputError(
+                f"{where}: {scope.variables[axis]} = {float(position):.10g} is outside [{low:g}, {high:g}], "
+                "where the solution is known; move it, or widen `domain` or `extrapolate`"
+            )
     return expression
 
 
-def nesting(expression: sympy.Expr) -> int:
-    """How many reductions must run within each other."""
-    inner = list(map(nesting, expression.args))
-    if isinstance(expression, Reduction):
-        inner[0] += 1
-    return max(inner, default=0)
+def _fixed_positions(expression: sympy.Expr) -> Iterator[tuple[int, sympy.Expr]]:
+    """By axis: the coordinates of the readings, and the limits of those that run."""
+    limits = {part.args[1]: part.args[2:] for part in expression.atoms(Reduction)}
+    for reading in expression.atoms(Reading):
+        for axis, coordinate in enumerate(reading.coordinates):
+            yield from ((axis, position) for position in limits.get(coordinate, [coordinate]))

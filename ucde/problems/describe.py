@@ -4,8 +4,9 @@ import sympy
 from sympy.printing.str import StrPrinter
 
 from ucde.problems.functions import gate, positive
-from ucde.problems.interpolation import Lookup
+from ucde.problems.interpolation import Lookup, Table
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.tabulated import read_tables
 
 MAX_LINES = 12
 
@@ -35,7 +36,16 @@ def describe(problem: Problem) -> list[str]:
     lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
     for relations in (problem.equations, problem.conditions):
         lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))
-    return lines + ([f"with {', '.join(_shortened(values[:MAX_LINES], len(values)))}"] if values else [])
+    tables = [_table(name, table) for name, table in read_tables(problem.source.get("tables")).items()]
+    for word, items in (("with", values), ("tables", tables), ("reporting", list(problem.quantities))):
+        if items:
+            lines.append(f"{word} {', '.join(_shortened(items[:MAX_LINES], len(items)))}")
+    return lines
+
+
+def _table(name: str, table: Table) -> str:
+    ranges = (f"{argument} in [{low:g}, {high:g}]" for argument, (low, high) in zip(table.arguments, table.ranges))
+    return f"{name}({', '.join(ranges)})"
 
 
 def _shortened(items: list[str], total: int) -> list[str]:

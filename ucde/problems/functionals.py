@@ -90,6 +90,16 @@ def reduced(name: str, body: sympy.Expr, index: sympy.Symbol, low: sympy.Expr, h
     return {"integral": Integral, "maximum": Maximum, "argmax": Argmax, "first": First}[name](body, *limits)
 
 
+def nesting(expression: sympy.Expr, outer: frozenset[sympy.Symbol] | None = None) -> int:
+    """How many reductions run within each other. One that needs no `outer` index is worked out beforehand."""
+    if not isinstance(expression, Reduction):
+        return max((nesting(part, outer) for part in expression.args), default=0)
+    body, index, *_ = expression.args
+    if outer is not None and not outer & expression.free_symbols:
+        return 0
+    return 1 + nesting(body, frozenset({index, *(outer or ())}))
+
+
 def with_readings(expression: sympy.Expr) -> sympy.Expr:
     """Every term as a `Reading`, so that the expression shows which variables it depends on."""
     return expression.xreplace({term.symbol: Reading.of(term) for term in terms_in([expression])})

@@ -24,9 +24,10 @@ class Argument:
     axis: int
     expression: sympy.Expr  # the middle of the range wherever a choice leaves the table unread
 
-    def require_in_range(self, values: np.ndarray) -> None:
-        excess = np.nan_to_num(self.table.excess(self.axis, values), nan=-1).ravel()
-        if excess.max() > 0:
+    def require_in_range(self, values: np.ndarray, slack: float = 0.0) -> None:
+        """`slack` is a share of the range."""
+        excess = np.where(np.isfinite(values), self.table.excess(self.axis, values), -1).ravel()
+        if excess.max() > slack * np.ptp(self.table.ranges[self.axis]):
             raise InputError(self.table.out_of_range(self.axis, values.ravel()[excess.argmax()]))
 
 

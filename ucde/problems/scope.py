@@ -41,6 +41,7 @@ class Scope:
     tables: Mapping[str, Table] = field(default_factory=dict)
     functionals: bool = False  # of the solution: its values anywhere, and the REDUCTIONS
     domain: Sequence[tuple[float, float]] = ()  # over which those run
+    extent: Sequence[tuple[float, float]] = ()  # on which the solution is known
     time: int | None = None  # the axis of a PDE that is not part of its space
 
     @property

@@ -1,6 +1,7 @@
 """What the jobs that return a Posterior have in common."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from ucde.report import Observer
 
 if TYPE_CHECKING:
     from ucde.app.outcome import Outcome
+    from ucde.evaluation.survey import Survey
     from ucde.posterior import Posterior
 
 
@@ -50,6 +52,9 @@ class EquationJob(Job):
             reference = reference_solution(source, result)
         survey = survey_solution(result, reference)
         outcome.write_table("predictions", survey.table())
+        if result.problem.quantities:
+            with outcome.attempt("reporting the quantities"):
+                _report_quantities(result, survey, outcome)
         outcome.metrics |= scores(survey) | first_stage_scores(result, survey)
         if _has_default_band(result):
             outcome.warnings += band_warnings(survey)
@@ -64,6 +69,19 @@ class EquationJob(Job):
             outcome.write_table("parameters", result.parameters())
         outcome.write_table("variance", result.variance_split(survey.points))
         outcome.draw(lambda: with_measurements(solution_figures(result, reference, survey), result))
+
+
+def _report_quantities(posterior: "Posterior", survey: "Survey", outcome: "Outcome") -> None:
+    from ucde.evaluation.quantity_figures import quantity_figures
+    from ucde.functions import NoFunctions
+
+    estimates = posterior.estimates
+    with suppress(NoFunctions):  # the run has warned of it
+        if estimates.numbers:
+            outcome.write_table("quantities", posterior.quantities())
+        if estimates.fields:
+            outcome.write_table("predictions", survey.table(estimates.field_table(estimates.fields, survey.points)))
+        outcome.draw(lambda: quantity_figures(estimates, survey))
 
 
 def _has_default_band(posterior: "Posterior") -> bool:

@@ -1,0 +1,212 @@
+"""The value of an expression for each of a posterior's drawn functions."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+import sympy
+
+from ucde.marginals import Array
+from ucde.posterior import Posterior
+from ucde.problems import functionals
+from ucde.problems.breaks import distinct, jumps
+from ucde.problems.compiled import evaluate
+from ucde.problems.definitions import END_SLACK
+from ucde.problems.functionals import Functional, Reading, nesting
+from ucde.problems.ranges import require_known_arguments_in_range, table_arguments
+from ucde.quantities import reductions
+from ucde.quantities.features import Line
+from ucde.quantities.panels import NODES, resolved
+
+Places = Mapping[sympy.Symbol, Array]  # the free variables, each with one value for every member of a batch
+
+REDUCERS: dict[type, type[reductions.Reducer]] = {
+    functionals.Integral: reductions.Integral,
+    functionals.Maximum: reductions.Maximum,
+    functionals.Argmax: reductions.Argmax,
+    functionals.First: reductions.First,
+}
+VALUES_AT_ONCE = 10_000_000
+# The cells to start from and to end at, by how many variables run at once. Their product is what costs.
+CELLS = {1: (2048, 8192), 2: (20, 128), 3: (4, 16), 4: (2, 5)}
+FEWEST_CELLS = 16
+SHORTEST = 1e-13  # of a cell, relative to its position or the range
+# Of the spread, that the cells may add to a draw's error. A solver's error is rough, and only its size matters.
+DRAWS_SHARE, MEMBERS_SHARE = 0.3, 0.02
+
+
+class Evaluator:
+    """Results are (rows, batch), or have one row where all functions agree. Row 0 is the central function's."""
+
+    def __init__(self, posterior: Posterior, count: int, seed: int) -> None:
+        self.posterior, self.problem, self.seed = posterior, posterior.problem, seed
+        self.functions, self.rows = posterior.functions(count, seed), 1 + count
+        self.parameters = dict(zip(self.problem.parameter_symbols, self.functions.parameters.T[:, :, None]))
+        self.has_members = len(self.functions.parameters) > 1
+        self.scores = np.vstack([np.zeros(2), np.random.default_rng([seed, 6]).standard_normal((count, 2))])
+        self.poles: list[str] = []  # where something grew without bound
+        self._line = lru_cache(maxsize=None)(lambda body, index: Line(self.problem, body, index))
+        self._constants: dict[sympy.Expr, tuple[Array, list[str]]] = {}
+
+    def values(self, expressions: Sequence[sympy.Expr], places: Places) -> list[Array]:
+        parts = list(dict.fromkeys(part for expression in expressions for part in _outermost(expression)))
+        known = {**self.parameters, **{symbol: values[None] for symbol, values in places.items()}}
+        known |= self._readings([part for part in parts if isinstance(part, Reading)], places)
+        known |= {part: self._reduction(part, places) for part in parts if not isinstance(part, Reading)}
+        batch = max(map(len, places.values()), default=1)
+        results = (self._formula(expression, known) for expression in expressions)
+        return [np.broadcast_to(result, (len(result), batch)) for result in results]
+
+    def _formula(self, expression: sympy.Expr, known: Mapping[sympy.Expr, Array]) -> Array:
+        if expression in known:
+            return known[expression]
+        local, parts, symbols = _with_symbols(expression)
+        inputs = [known[part] for part in parts] or [np.zeros((1, 1))]
+        for argument in table_arguments(local):
+            argument.require_in_range(evaluate([argument.expression], symbols, [each[:1] for each in inputs]))
+        result = evaluate([local], symbols, inputs)[..., 0]
+        if self.has_members or not np.isnan(result).any():
+            return result
+        # The solver's error may carry a draw out of the formula's range, as under a root, where the truth is not.
+        has_strayed = np.isnan(result) & np.isfinite(sum(inputs))
+        return np.where(has_strayed, result[:1], result)
+
+    def _readings(self, readings: list[Reading], places: Places) -> dict[Reading, Array]:
+        groups, found = defaultdict(list), {}
+        for reading in readings:
+            groups[reading.coordinates].append(reading)
+        for coordinates, group in groups.items():
+            positions = self.values(coordinates, places)
+            own = next((axis for axis, rows in enumerate(positions) if (rows != rows[0]).any()), None)
+            if own is None:
+                points = np.column_stack([rows[0] for rows in positions])
+                on_extent = np.clip(points, *np.transpose(self.problem.extent))
+                is_near = np.abs(points - on_extent) <= END_SLACK * np.ptp(self.problem.extent, axis=1)
+                points = np.where(is_near, on_extent, points)
+                require_known_arguments_in_range(self.problem, points)
+                values = self.functions.derivatives(np.nan_to_num(points), [reading.term for reading in group])
+                values = np.where(np.isfinite(points).all(axis=1)[:, None], values, np.nan)
+                found |= dict(zip(group, np.moveaxis(values, -1, 0)))
+                continue
+            for reading in group:  # each draw is read at a place of its own
+                index = sympy.Dummy("index")
+                body, ends = reading.moved(own, index), [positions[own]] * 2
+                found[reading] = self._reduced(reductions.Value, body, index, ends, places)
+        return found
+
+    def _reduction(self, node: functionals.Reduction, places: Places) -> Array:
+        """Worked out once for each distinct value of the variables that it depends on."""
+        body, index, *limits = node.args
+        symbols, copies = [symbol for symbol in places if symbol in node.free_symbols], np.zeros(1, int)
+        if node in self._constants:
+            result, poles = self._constants[node]
+            self.poles += poles
+            return result
+        distinct_places, earlier = {}, len(self.poles)
+        if symbols:
+            rows, copies = np.unique([places[symbol] for symbol in symbols], axis=1, return_inverse=True)
+            distinct_places = dict(zip(symbols, rows))
+        result = self._reduced(REDUCERS[type(node)], body, index, self.values(limits, distinct_places), distinct_places)
+        if not symbols:
+            self._constants[node] = result, self.poles[earlier:]
+        return result[:, copies]
+
+    def _reduced(
+        self, kind: type[reductions.Reducer], body: sympy.Expr, index: sympy.Symbol, ends: list[Array], places: Places
+    ) -> Array:
+        low, high = (np.where(np.isfinite(end), end, np.nan) for end in np.broadcast_arrays(*ends))
+        places = {symbol: values for symbol, values in places.items() if symbol in body.free_symbols}
+        if not places and kind in (reductions.Integral, reductions.Value):  # one function serves the whole batch
+            return self._on_panels(kind, body, index, low, high, None)
+        size = max(VALUES_AT_ONCE // (self.rows * NODES * self._cells(body, index, places)[1]), 1)
+        results = []
+        for part in (slice(start, start + size) for start in range(0, low.shape[1], size)):
+            some = {symbol: values[part] for symbol, values in places.items()}
+            results.append(self._on_panels(kind, body, index, low[:, part], high[:, part], some))
+        return np.hstack(results)
+
+    def _cells(self, body: sympy.Expr, index: sympy.Symbol, places: Places | None) -> tuple[int, int]:
+        first, most = CELLS[min(1 + nesting(body, frozenset({index, *(places or ())})) + len(places or ()), max(CELLS))]
+        most = min(most, VALUES_AT_ONCE // (self.rows * NODES))
+        # Beside the spread from uncertain inputs, few cells will do.
+        return min(first, most // (8 if self.has_members else 2)) or 1, most
+
+    def _on_panels(
+        self,
+        kind: type[reductions.Reducer],
+        body: sympy.Expr,
+        index: sympy.Symbol,
+        low: Array,
+        high: Array,
+        places: Places | None,
+    ) -> Array:
+        """The cells span the ranges of all rows. Without `places`, they span those of the whole batch too."""
+        both = np.vstack([low, high]) if places is not None else np.append(low, high)[:, None]
+        if np.isnan(both).all():
+            return np.full((self.rows, low.shape[1]), np.nan)
+        start, stop = np.nan_to_num(np.fmin.reduce(both)), np.nan_to_num(np.fmax.reduce(both))
+        span = stop - start
+        unit = np.where(span > 0, span, 1)
+        first_cells, most_cells = self._cells(body, index, places)
+        edges, breaks = np.linspace(0, 1, min(first_cells, 4 * FEWEST_CELLS) + 1), np.empty(0)
+        if np.ptp(start) == 0 and np.ptp(stop) == 0 and span[0] > 0:
+            marks = self._edges(body, index, start[0], stop[0], first_cells)
+            edges, breaks = ((positions - start[0]) / span[0] for positions in marks)
+        if kind is not reductions.Integral:
+            low, high = np.minimum(low, high), np.maximum(low, high)
+
+        def function(fractions: Array) -> Array:
+            nodes = {symbol: np.repeat(values, len(fractions)) for symbol, values in (places or {}).items()}
+            (values,) = self.values([body], {**nodes, index: (start[:, None] + np.outer(span, fractions)).ravel()})
+            return np.broadcast_to(values, (self.rows, values.shape[1])).reshape(self.rows, len(span), -1)
+
+        shortest = SHORTEST * max(np.max(np.maximum(np.abs(start), np.abs(stop)) / unit), 1)
+        share = MEMBERS_SHARE if self.has_members else DRAWS_SHARE
+        reducer = kind((low - start) / unit, (high - start) / unit, breaks, shortest, share, self.scores)
+        most_cells = max(most_cells, 2 * len(edges))
+        result = reducer(resolved(function, edges, kind.nodes, reducer.excess, most_cells, shortest))
+        name = self._line(body, index).name
+        self.poles += [f"{name} = {start[0] + span[0] * round(pole, 9):.6g}" for pole in reducer.poles[:1]]
+        if kind is reductions.Integral:
+            return result * span
+        return start + unit * result if kind in (reductions.Argmax, reductions.First) else result
+
+    def _edges(self, body: sympy.Expr, index: sympy.Symbol, low: float, high: float, cells: int) -> tuple[Array, Array]:
+        """The solver's own cells, or an even share of them, and every known feature. Then the jumps alone."""
+        line = self._line(body, index)
+        joins = distinct(np.concatenate([[], *(self.functions.joins[axis] for axis in line.axes)]), low, high)
+        even = np.linspace(low, high, min(cells, FEWEST_CELLS) + 1)
+        steps = [line.jumps(low, high), *(jumps(self.problem, axis, low, high) for axis in line.axes)]
+        breaks = distinct(np.concatenate(steps), low, high)
+        stride = len(joins) // cells + 1
+        others = np.concatenate([joins[stride // 2 :: stride], even[1:-1], line.pulses(low, high)])
+        mesh = np.r_[low, distinct([*breaks, *others, *joins], low, high), high]
+        crossings = line.crossings(mesh, lambda parts, x: np.vstack(self.central.values(parts, {index: x})))
+        others = distinct([*others, *crossings], low, high)
+        fixed = np.r_[low, breaks, high]
+        after = fixed.searchsorted(others)
+        is_apart = np.minimum(others - fixed[after - 1], fixed[after] - others) > 1e3 * SHORTEST * (high - low)
+        return np.union1d(fixed, others[is_apart]), breaks
+
+    @cached_property
+    def central(self) -> "Evaluator":
+        return Evaluator(self.posterior, 0, self.seed)
+
+
+def _outermost(expression: sympy.Expr) -> Iterator[Functional]:
+    if isinstance(expression, Functional):
+        yield expression
+        return
+    for part in expression.args:
+        yield from _outermost(part)
+
+
+@lru_cache(maxsize=1024)
+def _with_symbols(expression: sympy.Expr) -> tuple[sympy.Expr, list[sympy.Expr], list[sympy.Symbol]]:
+    """As a plain formula: that, the parts that it takes, and their symbols in it."""
+    parts = [*dict.fromkeys(_outermost(expression))]
+    outside = expression.xreplace({part: sympy.Symbol(f"a{number}") for number, part in enumerate(parts)})
+    parts += sorted(outside.free_symbols & expression.free_symbols, key=sympy.default_sort_key)
+    symbols = [sympy.Symbol(f"a{number}") for number in range(max(len(parts), 1))]
+    return expression.xreplace(dict(zip(parts, symbols))), parts, symbols
