@@ -56,6 +56,7 @@ class Problem:
     guess: Mapping[int, sympy.Expr]  # by unknown
     data: DataSource | None
     source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
+    is_surveyed: bool = False  # whoever posed it has ruled out narrow features along the solution
     quantities: Mapping[str, sympy.Expr] = field(default_factory=dict)  # in which every term is a `Reading`
 
     @property
