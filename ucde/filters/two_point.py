@@ -15,7 +15,7 @@ from ucde.filters.path import Path, terms_on
 from ucde.filters.prior import factorials
 from ucde.marginals import Array
 from ucde.problems.crossings import unsettled
-from ucde.problems.diagnoses import singular_linearisation
+from ucde.problems.diagnoses import kinked_flux, singular_linearisation
 from ucde.problems.layers import boundary_layers
 from ucde.problems.poles import crosses_pole
 from ucde.problems.problem import Problem
@@ -79,7 +79,7 @@ class TwoPoint:
         if not attempt:
             raise NoConvergence(
                 "the iteration did not converge from any starting curve that was tried; if there is a solution, give a "
-                "`guess` of its shape in the problem file"
+                f"`guess` of its shape in the problem file{kinked_flux(self.equations.problem)}"
             )
         self._require_one_solution(attempt)
         self.has_started = True
@@ -139,7 +139,7 @@ class TwoPoint:
         if finer is None:
             raise NoConvergence(
                 "the iteration did not converge once its mesh was refined; if there is a solution, give a `guess` of "
-                "its shape in the problem file"
+                f"its shape in the problem file{kinked_flux(self.equations.problem)}"
             )
         return finer
 

@@ -4,9 +4,11 @@ import numpy as np
 
 from ucde.errors import NOT_UNIQUE
 from ucde.problems.compiled import evaluate
+from ucde.problems.functions import Switch
 from ucde.problems.initial import explicit_form, state_terms
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import terms_in
 
 # A blow-up as weak as s^(-1/5), at the distance s, grows this much while the steps shrink this much.
 GROWTH, SHRINKING = 5.0, 1e4
@@ -24,6 +26,16 @@ def singular_linearisation(problem: Problem) -> str:
         "the equations are singular when linearised at the curve that was found, so they do not determine its error or "
         "show that it is unique; give a `guess`, or change a condition"
     )
+
+
+def kinked_flux(problem: Problem) -> str:
+    """A further remedy, if the equations differentiate a kink in an unknown and so jump at a place that moves."""
+    switches = (
+        switch for equation in problem.equations for flux in equation.fluxes for switch in flux.content.atoms(Switch)
+    )
+    if not terms_in(switches):
+        return ""
+    return "; or avoid the derivative of a kink, with `between: smooth` for a table or an unknown such as q = k(T)*T'"
 
 
 def blow_up(

@@ -139,18 +139,10 @@ class gate(sympy.Function):
     def eval(cls, indicator: sympy.Expr, value: sympy.Expr) -> sympy.Expr | None:
         if indicator.is_zero:
             return sympy.S.Zero
-        return indicator * value if indicator.is_number or _is_always_finite(value) else None
+        return indicator * value if indicator.is_number or value.is_Number and value.is_finite else None
 
     def _eval_derivative(self, symbol: sympy.Symbol) -> sympy.Expr:
         return gate(self.args[0], self.args[1].diff(symbol))
-
-
-def _is_always_finite(expression: sympy.Expr) -> bool:
-    if expression.is_Atom:
-        return expression.is_finite is not False and expression is not sympy.nan
-    is_whole_power = expression.is_Pow and expression.exp.is_Integer and expression.exp > 0
-    is_safe = isinstance(expression, sympy.Add | sympy.Mul | sympy.sin | sympy.cos | tanh | heaviside)
-    return (is_whole_power or is_safe) and all(map(_is_always_finite, expression.args))
 
 
 def gated(product: sympy.Expr, axes: int) -> sympy.Expr:

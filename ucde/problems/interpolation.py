@@ -143,7 +143,7 @@ def _pieces(positions: Array, values: Array, between: str) -> Array:
         return np.stack([values[:-1], (np.diff(values, axis=0).T / np.diff(positions)).T])
     from scipy.interpolate import CubicSpline
 
-    return CubicSpline(positions, values).c[::-1]
+    return CubicSpline(positions, values).c[::-1].copy()
 
 
 def _greatest(values: Array, firsts: Sequence[Array], lasts: Sequence[Array]) -> Array:

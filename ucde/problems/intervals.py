@@ -209,9 +209,9 @@ def _looked_up(table: Table, arguments: Sequence[Value]) -> Value:
     """Its kinks show as those of a floor, of the function that counts the pieces."""
     bounds = {axis: argument for axis, argument in enumerate(arguments) if isinstance(argument, Bound)}
     if not bounds:
-        return table.at(*arguments)[()]
+        return np.float64(table.at(*arguments))
     lows, highs, centres = (
-        np.broadcast_arrays(*(getattr(argument, name, argument) for argument in arguments))
+        np.broadcast_arrays(*(np.asarray(getattr(argument, name, argument)) for argument in arguments))
         for name in ("low", "high", "centre")
     )
     slope, slack, operands, gains = 0.0, 0.0, [], []

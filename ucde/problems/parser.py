@@ -14,10 +14,19 @@ from ucde.problems.functionals import Functional, Reading, Reduction, free_axes,
 from ucde.problems.functions import FUNCTIONS, Switch, gated
 from ucde.problems.interpolation import Table
 from ucde.problems.scope import REDUCTIONS, Flux, Parsed, Scope
-from ucde.problems.symbols import Term, count_parts, terms_in, total_derivative, variable_symbol, with_values
+from ucde.problems.symbols import (
+    Term,
+    count_levels,
+    count_parts,
+    terms_in,
+    total_derivative,
+    variable_symbol,
+    with_values,
+)
 from ucde.problems.tokens import COMPARISONS, MAX_PARTS, NAME, TOO_LARGE, Tokens, is_constant
 
 MAX_DEPTH = 30
+MAX_LEVELS = 90  # of an expression's tree, which SymPy walks by recursion
 MAX_ORDER = 8
 MAX_OPERATIONS = 500  # of a bracket that is differentiated
 CONSTANTS = {"pi": sympy.pi, "π": sympy.pi}
@@ -78,8 +87,8 @@ class _Parser(Tokens):
 
     def bounded(self, predicate: Predicate) -> Predicate:
         """Each further comparison nests the margin once more."""
-        if len(predicate.indicator.atoms(Switch)) > MAX_DEPTH:
-            self.fail(f"it makes too many comparisons at once; the limit is {MAX_DEPTH}")
+        if count_levels(predicate.margin) > MAX_LEVELS:
+            self.fail("it makes too many comparisons at once; split it up")
         return predicate
 
     def comparison(self) -> Predicate:
@@ -170,6 +179,8 @@ class _Parser(Tokens):
         self.defined_parts += count_parts(definition.expression)
         if self.defined_parts > MAX_PARTS:
             self.fail(TOO_LARGE)
+        if count_levels(definition.expression) + 3 * self.depth > MAX_LEVELS:
+            self.fail("it is nested too deeply once written out; use fewer levels of definitions")
         if not self.scope.functionals and definition.expression.has(Functional):
             self.fail(f"{name} is an integral, an extreme or a value elsewhere, which only `quantities` may use")
         if not self.scope.unknowns and terms_in([definition.expression]):

@@ -74,6 +74,13 @@ def count_parts(expression: sympy.Expr) -> int:
     return count(expression)
 
 
+def count_levels(expression: sympy.Expr) -> int:
+    levels, parts = 0, {expression}
+    while parts:
+        levels, parts = levels + 1, {inner for part in parts for inner in part.args}
+    return levels
+
+
 def with_values(expression: sympy.Expr, values: Mapping[sympy.Symbol, float]) -> sympy.Expr:
     """NaN where a function's argument overflows, since SymPy would try to work out sin(exp(exp(99)))."""
     if not expression.args:

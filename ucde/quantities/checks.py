@@ -154,5 +154,7 @@ def require_tables_in_range(posterior: Posterior) -> None:
                 )
             with np.errstate(all="ignore"):
                 (values,) = evaluator.values([extreme], {})
-            value = np.quantile(np.nan_to_num(values, nan=np.mean(argument.table.ranges[argument.axis])), level)
+            value = np.quantile(
+                np.where(np.isnan(values), np.mean(argument.table.ranges[argument.axis]), values), level
+            )
             argument.require_in_range(value, slack=SOLVED_SLACK)

@@ -41,14 +41,14 @@ class Estimate:
 class Quantities:
     """Those of one posterior. They share their draws, so the same question always gets the same answer."""
 
-    def __init__(self, posterior: Posterior) -> None:
-        self.posterior, self.problem = posterior, posterior.problem
+    def __init__(self, posterior: Posterior, given: tuple[float, ...] = ()) -> None:
+        self.posterior, self.problem, self.given = posterior, posterior.problem, given
         self._numbers: dict[sympy.Expr, Estimate] = {}
 
     @cached_property
     def evaluator(self) -> Evaluator:
         members = ODE_MEMBERS if self.problem.is_ode else PDE_MEMBERS
-        return Evaluator(self.posterior, members if self.problem.priors else DRAWS, seed=0)
+        return Evaluator(self.posterior, members if self.problem.priors and not self.given else DRAWS, 0, self.given)
 
     def asked(self, request: Any) -> dict[str, sympy.Expr]:
         """From one expression, several, or a mapping of names to them. An expression without a name is its own."""
@@ -81,6 +81,8 @@ class Quantities:
         return self._numbers[expression]
 
     def at(self, expression: sympy.Expr, points: Array) -> Estimate:
+        if points.shape[1] > len(self.problem.variables):
+            return self._at_parameters(expression, *np.hsplit(points, [len(self.problem.variables)]))
         axes, copies = self.axes(expression), np.zeros(len(points), int)
         if axes:
             rows, copies = np.unique(points[:, axes], axis=0, return_inverse=True)
@@ -93,6 +95,14 @@ class Quantities:
         else:
             found = self.number(expression)
         return Estimate(found.mean[copies], found.std[copies], found.lower[copies], found.upper[copies], found.note)
+
+    def _at_parameters(self, expression: sympy.Expr, points: Array, uncertain: Array) -> Estimate:
+        columns, (distinct, groups) = np.empty((4, len(points))), np.unique(uncertain, axis=0, return_inverse=True)
+        for group, values in enumerate(distinct):
+            found = Quantities(self.posterior, tuple(values)).at(expression, points[groups == group])
+            columns[:, groups == group] = found.mean, found.std, found.lower, found.upper
+        mean, std, lower, upper = columns
+        return Estimate(mean, std, lower, upper, "")
 
     def _estimate(self, expression: sympy.Expr, chunks: list[dict[sympy.Symbol, Array]]) -> Estimate:
         evaluator, summaries, lost = self.evaluator, [], 0.0

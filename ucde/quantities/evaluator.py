@@ -39,10 +39,12 @@ DRAWS_SHARE, MEMBERS_SHARE = 0.3, 0.02
 class Evaluator:
     """Results are (rows, batch), or have one row where all functions agree. Row 0 is the central function's."""
 
-    def __init__(self, posterior: Posterior, count: int, seed: int) -> None:
-        self.posterior, self.problem, self.seed = posterior, posterior.problem, seed
+    def __init__(self, posterior: Posterior, count: int, seed: int, given: tuple[float, ...] = ()) -> None:
+        """A posterior that is conditional on uncertain parameters is `given` their values."""
+        self.posterior, self.problem, self.seed, self.given = posterior, posterior.problem, seed, given
         self.functions, self.rows = posterior.functions(count, seed), 1 + count
-        self.parameters = dict(zip(self.problem.parameter_symbols, self.functions.parameters.T[:, :, None]))
+        parameters = self.problem.parameter_values([given]) if given else self.functions.parameters
+        self.parameters = dict(zip(self.problem.parameter_symbols, parameters.T[:, :, None]))
         self.has_members = len(self.functions.parameters) > 1
         self.scores = np.vstack([np.zeros(2), np.random.default_rng([seed, 6]).standard_normal((count, 2))])
         self.poles: list[str] = []  # where something grew without bound
@@ -73,20 +75,14 @@ class Evaluator:
         return np.where(has_strayed, result[:1], result)
 
     def _readings(self, readings: list[Reading], places: Places) -> dict[Reading, Array]:
-        groups, found = defaultdict(list), {}
+        groups, found = defaultdict(list), dict[Reading, Array]()
         for reading in readings:
             groups[reading.coordinates].append(reading)
         for coordinates, group in groups.items():
             positions = self.values(coordinates, places)
             own = next((axis for axis, rows in enumerate(positions) if (rows != rows[0]).any()), None)
             if own is None:
-                points = np.column_stack([rows[0] for rows in positions])
-                on_extent = np.clip(points, *np.transpose(self.problem.extent))
-                is_near = np.abs(points - on_extent) <= END_SLACK * np.ptp(self.problem.extent, axis=1)
-                points = np.where(is_near, on_extent, points)
-                require_known_arguments_in_range(self.problem, points)
-                values = self.functions.derivatives(np.nan_to_num(points), [reading.term for reading in group])
-                values = np.where(np.isfinite(points).all(axis=1)[:, None], values, np.nan)
+                values = self._derivatives(np.column_stack([rows[0] for rows in positions]), group)
                 found |= dict(zip(group, np.moveaxis(values, -1, 0)))
                 continue
             for reading in group:  # each draw is read at a place of its own
@@ -94,6 +90,17 @@ class Evaluator:
                 body, ends = reading.moved(own, index), [positions[own]] * 2
                 found[reading] = self._reduced(reductions.Value, body, index, ends, places)
         return found
+
+    def _derivatives(self, points: Array, readings: list[Reading]) -> Array:
+        on_extent = np.clip(points, *np.transpose(self.problem.extent))
+        is_near = np.abs(points - on_extent) <= END_SLACK * np.ptp(self.problem.extent, axis=1)
+        is_known = np.isfinite(points).all(axis=1, keepdims=True)
+        points = np.where(
+            is_known & ~is_near, points, np.where(is_known, on_extent, np.mean(self.problem.extent, axis=1))
+        )
+        require_known_arguments_in_range(self.problem, points)
+        points = np.hstack([points, np.tile(self.given, (len(points), 1))])
+        return np.where(is_known, self.functions.derivatives(points, [each.term for each in readings]), np.nan)
 
     def _reduction(self, node: functionals.Reduction, places: Places) -> Array:
         """Worked out once for each distinct value of the variables that it depends on."""
@@ -191,7 +198,7 @@ class Evaluator:
 
     @cached_property
     def central(self) -> "Evaluator":
-        return Evaluator(self.posterior, 0, self.seed)
+        return Evaluator(self.posterior, 0, self.seed, self.given)
 
 
 def _outermost(expression: sympy.Expr) -> Iterator[Functional]:

@@ -17,6 +17,7 @@ NODES = 9
 GAUSS = legendre.leggauss(NODES)[0]  # they keep away from a singular end, as an integral needs
 LOBATTO = -np.cos(np.linspace(0, np.pi, NODES)) * (1 - 1e-9)  # they join up, but stay on their own side of a step
 MAX_ROUNDS = 40
+MARGIN = 0.004  # of the shortest cell: a few floating-point numbers, by which a node stays off an edge
 PIECES = 4  # into which a cell is split
 
 
@@ -79,7 +80,9 @@ def resolved(
     to_series = np.linalg.inv(chebyshev.chebvander(nodes, NODES - 1)).T
 
     def series_on(starts: Array, widths: Array) -> Array:
-        values = function((starts[:, None] + widths[:, None] * (nodes + 1) / 2).ravel())
+        margins = np.minimum(MARGIN * shortest, widths / 4)[:, None]
+        offsets = np.clip(np.outer(widths, (nodes + 1) / 2), margins, widths[:, None] - margins)
+        values = function((starts[:, None] + offsets).ravel())
         return values.reshape(*values.shape[:2], len(starts), NODES) @ to_series
 
     panels = Panels(edges, series_on(edges[:-1], np.diff(edges)))
