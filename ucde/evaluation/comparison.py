@@ -11,7 +11,7 @@ from ucde.evaluation.ranking import HEADLINE, ranking_metric
 from ucde.report import QUANTITIES
 
 # These decide which other keys exist, and their defaults.
-KINDS = ("problem", "job", "method", "rule")
+KINDS = ("problem", "job", "method", "network", "rule")
 UNSET = "-"
 MAX_QUANTITIES_SHOWN = 4
 
