@@ -2,10 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
-from math import comb, prod
-
-import numpy as np
 
 from ucde.errors import InputError
 from ucde.marginals import Array
@@ -13,9 +9,6 @@ from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 
 Derivatives = Callable[[Array, Sequence[Term]], Array]  # some terms at points, as (..., points, terms)
-
-EPSILON = float(np.finfo(float).eps)
-STEP_SHARE = 0.1  # of the step that is best for a function as wide as the domain; most have finer features
 
 
 class NoFunctions(InputError):
@@ -33,27 +26,3 @@ class Functions:
 
 def value_terms(problem: Problem) -> list[Term]:
     return [Term(unknown, (0,) * len(problem.variables)) for unknown in range(len(problem.unknowns))]
-
-
-def by_differences(problem: Problem, values: Callable[[Array], Array]) -> Derivatives:
-    """For functions that offer only their values, as (..., points, unknowns). Stencils stay inside the extent."""
-    low, high = np.transpose(problem.extent)
-
-    def derivative(points: Array, orders: tuple[int, ...]) -> Array:
-        if not any(orders):
-            return values(points)
-        steps = STEP_SHARE * np.ptp(problem.domain, axis=1) * EPSILON ** (1 / (sum(orders) + 2))
-        positions, reach = points[:, : len(orders)], steps * orders
-        is_inside = (low <= positions) & (positions <= high)
-        corner = np.where(is_inside, np.clip(positions - reach / 2, low, high - reach), positions - reach / 2)
-        total = 0
-        for offsets in product(*(range(order + 1) for order in orders)):
-            weight = prod((-1) ** (order - k) * comb(order, k) for order, k in zip(orders, offsets))
-            total = total + weight * values(np.hstack([corner + steps * offsets, points[:, len(orders) :]]))
-        return total / np.prod(steps**orders)
-
-    def derivatives(points: Array, terms: Sequence[Term]) -> Array:
-        by_orders = {orders: derivative(points, orders) for orders in {term.orders for term in terms}}
-        return np.stack([by_orders[term.orders][..., term.unknown] for term in terms], axis=-1)
-
-    return derivatives

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ucde.errors import InputError
-from ucde.functions import Functions, NoFunctions, by_differences, value_terms
+from ucde.functions import Functions, NoFunctions, value_terms
 from ucde.marginals import Array, Marginals
 from ucde.problems.problem import Problem
 from ucde.problems.ranges import require_known_arguments_in_range
@@ -46,19 +46,9 @@ class Posterior(ABC):
     @abstractmethod
     def from_state(cls, problem: Problem, state: State) -> Self: ...
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        """The values of whole functions, as (count, points, unknowns), from a posterior that has no derivatives."""
-        raise NoFunctions(f"the {self.kind} posterior has marginals only; choose another method to draw functions")
-
+    @abstractmethod
     def functions(self, count: int, seed: int) -> Functions:
-        """The mean and `count` draws, with their derivatives. By default these are differences of the `draws`."""
-
-        def values(points: Array) -> Array:
-            mean = self.marginals(points).mean[None]
-            return np.concatenate([mean, self.draws(points, count, seed)]) if count else mean
-
-        joins = [np.array(ends) for ends in self.problem.domain]
-        return Functions(by_differences(self.problem, values), joins, self.problem.parameter_values()[None])
+        """A central function and `count` draws, with their derivatives. Samples and quantities come from these."""
 
     @cached_property
     def estimates(self) -> "Quantities":

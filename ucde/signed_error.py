@@ -19,6 +19,7 @@ SHIFTS = np.array([-1.9, -1.15, -0.3, 0.45, 0.8, 1.65])
 MARGIN = 2.0  # a derivative's deviation over its estimated error nearby
 EXPLAINED = 8.0  # a band up to this many times the error nearby is its envelope; any more has another source
 COHERENT = 0.03  # of the band moves as one, since the estimate may be off where its own integral cancels
+OVERSHOOT = 1.1  # of the band, by an estimate that peaks between nodes: cutting it off there would lose its slope
 MODES = len(SHIFTS) + 1
 
 
@@ -43,9 +44,9 @@ class SignedError:
             unexplained /= np.prod(self._widths(points)[:, None] ** orders, axis=-1)
             band = np.where(orders.any(axis=1), MARGIN * nearby[:, own] + unexplained, band)
             unit = np.where(band > 0, band, 1)
-            signed = np.clip(copies[0][:, own] / unit, -1, 1)
+            signed = np.clip(copies[0][:, own] / unit, -OVERSHOOT, OVERSHOOT)
             rest = np.concatenate([copies[1:, :, own] / np.sqrt(len(SHIFTS)), [COHERENT * unit + unexplained]]) / unit
-            rest *= np.sqrt(1 - signed**2) / np.hypot.reduce(rest)
+            rest *= np.sqrt(np.maximum(1 - signed**2, 0)) / np.hypot.reduce(rest)
             shared = np.tensordot(scores[:, :MODES], np.concatenate([[signed], rest[:-1]]), axes=1)
             draws = (shared + scores[:, None, MODES:][..., unknowns] * rest[-1]) * band
         return np.where(np.isfinite(band), draws, np.copysign(np.inf, scores[:, :1, None]))

@@ -52,7 +52,7 @@ def integrals(command, name):
 def test_drawn_functions_cover_the_truth(measure, command, name):
     coverage, width = measure(command, name)
     assert coverage >= 0.9
-    assert width <= 30
+    assert width <= 10
 
 
 @pytest.mark.parametrize("command", ["solve", "train"])

@@ -101,7 +101,7 @@ def test_peaks_and_crossings_of_random_damped_oscillators(seed):
 
 def test_the_quantities_of_a_pde():
     problem = heat().problem
-    rate, end = problem.parameters["alpha"] * PI**2, problem.domain[0][1]
+    rate, end = problem.parameters["kappa"] * PI**2, problem.domain[0][1]
     truths = {
         "u(t=0.5, x=0.25)": np.exp(-rate / 2) * np.sin(PI / 4),
         f"integral(u_x(x=0), t, 0, {end})": -PI * np.expm1(-rate * end) / rate,

@@ -6,6 +6,7 @@ from typing import Any
 from ucde.errors import InputError
 from ucde.filters.other_solutions import warn_of_other_solutions
 from ucde.neural.focus import Focus
+from ucde.neural.training import TOLERANCE, default_budget
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
@@ -13,6 +14,7 @@ from ucde.problems.layers import boundary_layers
 from ucde.problems.problem import Problem
 from ucde.problems.uniqueness import require_one_solution
 from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
+from ucde.quantities.checks import with_quantities_checked
 from ucde.report import Log, Observer
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.checkpoints import difference, identity, read_checkpoint
@@ -51,6 +53,11 @@ def train(
             raise InputError(f"ckpt_path: the checkpoint is of a run that differs in {differing}")
         return fit(module, Path(folder), waiting.pop() if waiting and not differing else None)
 
+    def run_tighter(tolerance: float) -> Posterior:
+        """With the budget of the first run: that of a PDE would otherwise grow, as if the user had asked."""
+        budget = chosen.budget or default_budget(checked, chosen.first_stage())
+        return run(chosen.model_copy(update={"tolerance": tolerance, "budget": budget}))
+
     posterior: Posterior
     if checked.priors or checked.data:
         from ucde.inputs.jobs import train_uncertain
@@ -58,6 +65,11 @@ def train(
         posterior = train_uncertain(checked, chosen, run)
     else:
         posterior = run(chosen)
+    # Another method's band is as wide as its settings make it, and set epochs or callbacks ask for one run only.
+    is_adaptive = chosen.method.name == "residual" and not chosen.is_watched and not chosen.optimizer.epochs
+    reached = posterior.report.metrics.get("stage1/estimated_error", 0.0)
+    tolerance = (chosen.tolerance or TOLERANCE) if is_adaptive else None
+    posterior = with_quantities_checked(posterior, tolerance, run_tighter, reached)
     if waiting:
         posterior.report.warnings.append("ckpt_path was not used: no round of this run is the one that wrote it")
     refuse_branching_on_the_way(checked, lambda points: posterior.marginals(points).mean)

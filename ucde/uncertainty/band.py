@@ -1,6 +1,6 @@
 """The first stage's estimated error at any point, inside the domain or beyond it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -11,6 +11,8 @@ from ucde.neural.error.pde import reachable
 from ucde.neural.training import FirstStage
 from ucde.posterior import State
 from ucde.problems.problem import Box
+from ucde.problems.symbols import Term
+from ucde.signed_error import SignedError
 
 WIDENINGS = (1, 4)  # of the extent, in its own lengths on each side. Beyond them the band is infinite.
 
@@ -47,7 +49,8 @@ class ResidualBand:
         if not self.problem.priors:
             self.estimate(self.boxes.index(reachable(self.problem, self.problem.extent)))
 
-    def _groups(self, points: np.ndarray) -> Iterator[tuple[Estimate, np.ndarray]]:
+    def _groups(self, points: np.ndarray) -> Iterator[tuple[tuple[int, tuple[float, ...]], Estimate, np.ndarray]]:
+        """The level and parameters of each estimate that is needed, that estimate, and the rows that read it."""
         axes = len(self.problem.variables)
         waiting = np.ones(len(points), dtype=bool)
         for level, box in enumerate(self.boxes):
@@ -64,22 +67,31 @@ class ResidualBand:
                 values, group = np.unique(points[rows, axes:], axis=0, return_inverse=True)
             for index, uncertain in enumerate(values):
                 if estimate := self.estimate(level, tuple(uncertain)):
-                    yield estimate, rows[group == index]
+                    yield (level, tuple(uncertain)), estimate, rows[group == index]
 
     def deviation(self, points: np.ndarray) -> np.ndarray:
         """As (points, unknowns)."""
         result = np.full((len(points), len(self.problem.unknowns)), np.inf)
-        for estimate, rows in self._groups(points):
+        for _, estimate, rows in self._groups(points):
             result[rows] = estimate.deviation_at(points[rows])
         return result
 
-    def waves(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """A smooth Gaussian process of unit variance. Times a deviation, it gives errors as whole functions."""
-        low, high = np.transpose(self.problem.domain)
-        waves, unknowns = 32, len(self.problem.unknowns)
-        phases = (points[:, : len(low)] - low) / (high - low) @ (5 * rng.standard_normal((len(low), waves)))
-        features = np.hstack([np.cos(phases), np.sin(phases)]) / np.sqrt(waves)
-        return features @ rng.standard_normal((count, 2 * waves, unknowns))
+    @property
+    def joins(self) -> list[np.ndarray]:
+        """The estimate's cells resolve the error, and so the solution."""
+        estimate = self.first.estimate
+        return estimate.signed.edges if estimate.signed else estimate.grid
+
+    def errors(self, points: np.ndarray, terms: Sequence[Term], scores: np.ndarray) -> np.ndarray:
+        """Draws of the error, as (draws, points, terms), and NaN where the band is infinite."""
+        result = np.full((len(scores), len(points), len(terms)), np.nan)
+        for key, estimate, rows in self._groups(points):
+            if signed := estimate.signed or ((again := self._conditional(*key)) and again.signed):
+                meshes = [np.union1d(nodes, edges[[0, -1]]) for nodes, edges in zip(signed.grid, signed.edges)]
+                result[:, rows] = SignedError(signed.at, estimate.deviation_at, meshes).draws(
+                    points[rows], terms, scores
+                )
+        return result
 
     def state(self) -> State:
         return {str(level): estimate.state() for level, estimate in self._plain.items()}

@@ -1,21 +1,25 @@
 """The spread of first stages trained from different random starts."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ucde.errors import SolveError
+from ucde.functions import Functions, value_terms
 from ucde.marginals import Array, Normal
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.solution import Solution
 from ucde.neural.training import FirstStage, train_first_stage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
 from ucde.settings.methods import Ensemble
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.joins import norm
 from ucde.uncertainty.method import Method
 from ucde.uncertainty.regression import second_stream
+from ucde.uncertainty.second_stage import joins_of
 
 
 class EnsemblePosterior(Posterior):
@@ -29,20 +33,26 @@ class EnsemblePosterior(Posterior):
     def first_stage(self, points: Array) -> Array:
         return self.members[0].values(points)
 
-    def _moments(self, points: Array) -> tuple[Array, Array]:
+    def _moments(self, points: Array, terms: Sequence[Term]) -> tuple[Array, Array]:
         """The mean, and a factor of the covariance. Members that agree give exactly their value and no spread."""
-        values = np.stack([member.values(points) for member in self.members])
+        values = np.stack([member.evaluate(points, terms).T for member in self.members])
         offsets = values - values[0]
         centre = offsets.mean(axis=0)
         return values[0] + centre, (offsets - centre) / np.sqrt(len(values) - 1)
 
     def marginals(self, points: Array) -> Normal:
-        mean, factor = self._moments(points)
+        mean, factor = self._moments(points, value_terms(self.problem))
         return Normal(mean, norm(factor))
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        mean, factor = self._moments(points)
-        return mean + np.tensordot(np.random.default_rng([seed, 3]).standard_normal((count, len(factor))), factor, 1)
+    def functions(self, count: int, seed: int) -> Functions:
+        scores = np.zeros((1 + count, len(self.members)))
+        scores[1:] = np.random.default_rng([seed, 3]).standard_normal((count, len(self.members)))
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            mean, factor = self._moments(points, terms)
+            return mean + np.tensordot(scores, factor, 1)
+
+        return Functions(derivatives, joins_of(self.members[0]), self.problem.parameter_values()[None])
 
     def state(self) -> State:
         return {"members": [member.state() for member in self.members]}

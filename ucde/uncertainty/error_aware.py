@@ -1,14 +1,19 @@
 """`method.noise=residual`: a second stage's band, widened by the first stage's estimated error."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
+from ucde.functions import Functions
 from ucde.marginals import Array, Normal
 from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
 from ucde.settings.methods import Observed
+from ucde.signed_error import error_scores
 from ucde.storage import pack, unpack
 from ucde.uncertainty.band import ResidualBand
 
@@ -32,10 +37,21 @@ class ErrorAwarePosterior(Posterior):
         belief = self.inner.marginals(points)
         return Normal(belief.mean, np.hypot(belief.std, self._error_of(belief.mean, points)))
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        waves = self.band.waves(points, count, np.random.default_rng([seed, 4]))
-        errors = self._error_of(self.inner.marginals(points).mean, points) * waves
-        return self.inner.draws(points, count, seed) + errors
+    def functions(self, count: int, seed: int) -> Functions:
+        inner, scores = self.inner.functions(count, seed), error_scores(count, len(self.problem.unknowns), seed)
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            result = inner.derivatives(points, terms)
+            if not count:
+                return result
+            errors = self.band.errors(points, terms, scores)
+            if values := [column for column, term in enumerate(terms) if not any(term.orders)]:
+                own, widened = self.band.deviation(points), self._error_of(self.inner.marginals(points).mean, points)
+                widening = np.divide(widened, own, out=np.ones_like(own), where=np.isfinite(own) & (own > 0))
+                errors[..., values] *= widening[:, [terms[column].unknown for column in values]]
+            return np.concatenate([result[:1], result[1:] + errors])
+
+        return replace(inner, derivatives=derivatives, joins=self.band.joins)
 
     def state(self) -> State:
         return {"inner": pack(self.inner), "first": self.band.first.state(), "band": self.band.state()}

@@ -1,14 +1,18 @@
 """The default method: the first stage's network, with its residual carried through the linearised equation."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from ucde.functions import Functions
 from ucde.marginals import Array, Normal
 from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
 from ucde.settings.train import TrainSettings
+from ucde.signed_error import error_scores
 from ucde.uncertainty.band import ResidualBand
 from ucde.uncertainty.method import Method
 
@@ -25,9 +29,14 @@ class ResidualPosterior(Posterior):
     def marginals(self, points: Array) -> Normal:
         return Normal(self.first_stage(points), self.band.deviation(points))
 
-    def draws(self, points: Array, count: int, seed: int) -> Array:
-        belief = self.marginals(points)
-        return belief.mean + belief.std * self.band.waves(points, count, np.random.default_rng(seed))
+    def functions(self, count: int, seed: int) -> Functions:
+        scores = error_scores(count, len(self.problem.unknowns), seed)
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            mean = self.band.first.solution.evaluate(points, terms).T[None]
+            return np.concatenate([mean, mean + self.band.errors(points, terms, scores)]) if count else mean
+
+        return Functions(derivatives, self.band.joins, self.problem.parameter_values()[None])
 
     def state(self) -> State:
         return {"first": self.band.first.state(), "band": self.band.state()}

@@ -23,9 +23,9 @@ class SampledPosterior(SecondStage):
         """As (count, weights). They depend on nothing but the arguments, so a draw is one function."""
 
     def draws(self, points: Array, count: int, seed: int) -> Array:
-        return self.functions(points, count, lambda window: self.sample_weights(window, count, seed))
+        return self.with_weights(points, count, lambda window: self.sample_weights(window, count, seed))
 
-    def functions(self, points: Array, count: int, weights_of: Callable[[int], Tensor]) -> Array:
+    def with_weights(self, points: Array, count: int, weights_of: Callable[[int], Tensor]) -> Array:
         weights_of = lru_cache(2)(weights_of)
 
         def departure(index: int, there: Array) -> Array:
@@ -52,7 +52,7 @@ class ChainPosterior(SampledPosterior):
         return states[np.resize(np.random.default_rng([seed, 3, window]).permutation(len(states)), count).tolist()]
 
     def every_function(self, points: Array) -> Array:
-        return self.functions(points, len(self.states[0]), self.states.__getitem__)
+        return self.with_weights(points, len(self.states[0]), self.states.__getitem__)
 
     def marginals(self, points: Array) -> Samples:
         return Samples(self.every_function(points))

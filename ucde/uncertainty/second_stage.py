@@ -1,5 +1,6 @@
 """What the posteriors built around one first stage share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -7,11 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ucde.functions import Functions, NoFunctions
 from ucde.marginals import Array, Marginals, Samples
 from ucde.neural.solution import Solution
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
+from ucde.uncertainty.differences import differences
 
+CELLS_PER_WINDOW = 16
 DRAWS = 256
 
 
@@ -33,6 +38,25 @@ class SecondStage(Posterior):
         """Those of drawn functions, unless a subclass knows better."""
         return Samples(self.draws(points, DRAWS, 0))
 
+    def draws(self, points: Array, count: int, seed: int) -> Array:
+        """The values of whole functions, as (count, points, unknowns). Each must be the same function in every call."""
+        raise NoFunctions(f"the {self.kind} posterior has marginals only; choose another method to draw functions")
+
+    def functions(self, count: int, seed: int) -> Functions:
+        """The first stage is the central function. Only the small departures from it are differenced."""
+        lengths = np.median([np.abs(window.length) for window in self.solution.windows], axis=0)
+
+        def departures(points: Array) -> Array:
+            return self.draws(points, count, seed) - self.solution.values(points)
+
+        def derivatives(points: Array, terms: Sequence[Term]) -> Array:
+            first = self.solution.evaluate(points, terms).T[None]
+            if not count:
+                return first
+            return np.concatenate([first, first + differences(departures, points, terms, self.problem.extent, lengths)])
+
+        return Functions(derivatives, joins_of(self.solution), self.problem.parameter_values()[None])
+
     def state(self) -> State:
         added = {field.name: _plain(getattr(self, field.name)) for field in fields(self)[1:]}
         return {"solution": self.solution.state(), "fields": added}
@@ -41,6 +65,12 @@ class SecondStage(Posterior):
     def from_state(cls, problem: Problem, state: State) -> Self:
         added = {name: _tensors(value) for name, value in state["fields"].items()}
         return cls(Solution.from_state(problem, state["solution"]), **added)
+
+
+def joins_of(solution: Solution) -> list[Array]:
+    """Each window cut evenly, since a network turns a few times within one."""
+    cuts = np.linspace(0, 1, CELLS_PER_WINDOW + 1)[:, None]
+    return list(map(np.unique, np.concatenate([each.origin + cuts * each.length for each in solution.windows]).T))
 
 
 def _plain(value: object) -> object:

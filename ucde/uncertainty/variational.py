@@ -61,7 +61,7 @@ class VariationalPosterior(SampledPosterior):
             weights = self.sample_weights(window, half, self.seed)
             return torch.cat([weights, 2 * self.weights[window][0] - weights])
 
-        return Samples(self.functions(points, 2 * half, mirrored))
+        return Samples(self.with_weights(points, 2 * half, mirrored))
 
 
 class MeanField(StochasticDescent):

@@ -1,6 +1,6 @@
 """From the error on a grid to a band, and to one figure for the whole solution."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from ucde.neural.domain.sampling import box_points
 from ucde.neural.error.field import SINGULAR_RESPONSE, ErrorField, grid_points, interpolate
 from ucde.neural.error.ode import solve_ode_error
 from ucde.neural.error.pde import solve_pde_error
+from ucde.neural.error.signed import CellPolynomials
 from ucde.neural.models.jets import streams_for
 from ucde.neural.models.smoothness import has_jumps
 from ucde.neural.scaling import rms
@@ -33,6 +34,7 @@ class Estimate:
     error: np.ndarray
     relative: float  # the L2 error of the worst unknown, over that unknown's size
     sizes: np.ndarray
+    signed: CellPolynomials | None = None  # None where the band is infinite, and in a run from before it was kept
 
     def deviation_at(self, points: np.ndarray) -> np.ndarray:
         return interpolate(self.grid, self.deviation, points).T
@@ -41,11 +43,11 @@ class Estimate:
         return interpolate(self.grid, self.error, points).T
 
     def state(self) -> State:
-        return dict(vars(self))
+        return {**vars(self), "signed": self.signed and asdict(self.signed)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(**state)
+        return cls(**{**state, "signed": CellPolynomials(**state["signed"]) if state.get("signed") else None})
 
 
 def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.ndarray | None = None) -> Estimate:
@@ -78,7 +80,10 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     grid, deviation, error = _with_pins(
         solution, field.grid, np.nan_to_num(envelope, nan=np.inf, posinf=np.inf), field.error
     )
-    return Estimate(grid, deviation, error, float(relative), sizes)
+    with np.errstate(all="ignore"):
+        values = field.derivatives or list((field.error + field.second_order)[:, None])
+    signed = CellPolynomials(list(map(np.sort, field.edges)), field.grid, values)
+    return Estimate(grid, deviation, error, float(relative), sizes, signed)
 
 
 def why_no_estimate(solution: Solution) -> str | None:

@@ -23,6 +23,8 @@ class ErrorField:
     second_order: np.ndarray  # what the linearisation left out, carried through the same equation
     doubt: np.ndarray | float  # what the mesh may have missed
     response: float
+    edges: list[np.ndarray]  # of the cells, in any direction
+    derivatives: list[np.ndarray] | None = None  # of an ODE: each unknown's error with those up to its order
 
     def rms(self, values: np.ndarray) -> np.ndarray:
         peak = np.abs(values).reshape(len(values), -1).max(axis=1)

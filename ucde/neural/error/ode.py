@@ -191,14 +191,12 @@ def solve_ode_error(
         if not remaining or pieces.max() == 1 or pieces.sum() > limit:
             break
         edges = np.interp(np.arange(pieces.sum() + 1), np.r_[0, np.cumsum(pieces)], edges)
-    second_order = np.zeros_like(error)
+    second_terms = np.zeros_like(terms)
     if not (system.equations.is_linear and system.conditions.is_linear):
         left_out = system.equations.linearise(system.points, (system.at_nodes + terms)[system.used])[0]
         misfits = system.conditions.linearise(system.one_point, system.at_places + at_places)[0]
         # Where the corrected curve leaves the equation's range, as under a root, all of the residual is in doubt.
-        second_order = system.of_unknowns(
-            system.solve(np.where(np.isfinite(left_out), left_out, system.residuals), misfits)[0]
-        )
+        second_terms = system.solve(np.where(np.isfinite(left_out), left_out, system.residuals), misfits)[0]
     response = 0.0
     if solution.problem.start is None:
         wave = np.cos(1 + 2.3 * (system.points[:, 0] - low) / system.span + np.arange(len(sizes))[:, None])
@@ -211,4 +209,7 @@ def solve_ode_error(
         )
     doubt = np.repeat(np.where(excess > 1, rough, 0), NODES, axis=1)
     weights = (system.widths[:, None] * SCHEME.weights).ravel()
-    return ErrorField([system.points[:, 0]], [weights], values, error, second_order, doubt, response)
+    second_order = system.of_unknowns(second_terms)
+    derivatives = np.split(terms + second_terms, np.cumsum(system.orders + 1)[:-1])
+    nodes = system.points[:, 0]
+    return ErrorField([nodes], [weights], values, error, second_order, doubt, response, [edges], derivatives)

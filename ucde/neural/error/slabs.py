@@ -216,7 +216,7 @@ class TensorMesh:
         weights = [weights[np.argsort(nodes)] for weights, nodes in zip(self.weights, self.grid)]
         values, error, second_order = map(self._on_grid, (values, *results))
         doubt = (unresolved * self.sizes).reshape(-1, *[1] * len(grid))
-        field = ErrorField(grid, weights, values, error, second_order, doubt, response)
+        field = ErrorField(grid, weights, values, error, second_order, doubt, response, list(self.edges))
         return field, self._on_grid(equations.residuals)
 
     def _resolve_sources(self, equations: _Rows) -> float:
