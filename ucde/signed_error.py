@@ -35,7 +35,8 @@ class SignedError:
         needed = list(dict.fromkeys([*terms, *values]))
         copies = self.estimate(np.vstack([points, *self._moved(points)]), needed).reshape(MODES, len(points), -1)
         copies = np.nan_to_num(copies, posinf=0, neginf=0)
-        nearby = np.hypot.reduce(copies) / np.sqrt(MODES)
+        # The point itself counts for half: at the end of a domain a derivative errs far more than a node away.
+        nearby = np.hypot(copies[0], np.hypot.reduce(copies[1:]) / np.sqrt(len(SHIFTS))) / np.sqrt(2)
         own, of_values = ([needed.index(term) for term in group] for group in (terms, values))
         unknowns, orders = [term.unknown for term in terms], np.array([term.orders for term in terms])
         band = self.deviation(points)[:, unknowns]

@@ -99,6 +99,15 @@ def test_peaks_and_crossings_of_random_damped_oscillators(seed):
     assert np.all(found["std"] <= 30 * tolerance * truth)
 
 
+@pytest.mark.parametrize("side", [{"t": 0}, {"t": 1}, {"x": 0}, {"x": 1}], ids=str)
+def test_derivatives_hold_on_the_sides_of_a_pde(side):
+    points = dict.fromkeys("tx", np.linspace(0, 1, 200)) | side
+    decay, phase = np.exp(-0.4 * PI**2 * points["t"]), PI * points["x"]
+    truths = {"u_x": PI * decay * np.cos(phase), "u_t": -0.4 * PI**2 * decay * np.sin(phase)}
+    for text, truth in {**truths, "u_xx": truths["u_t"] / 0.4}.items():
+        assert_holds(heat().predict(points, text), truth, 1e-2)
+
+
 def test_the_quantities_of_a_pde():
     problem = heat().problem
     rate, end = problem.parameters["kappa"] * PI**2, problem.domain[0][1]
@@ -130,6 +139,24 @@ def test_uncertain_parameters_reach_the_quantities_jointly(command):
     at_one_rate = posterior.predict({"t": [1.5, 2], "k": [0.9, 1.2]}).query("unknown == 'rate'")
     assert at_one_rate["mean"].tolist() == pytest.approx([0.9, 1.2], rel=0.02)
     assert posterior.predict({"t": 1, "k": 1.1}, "k*u(0)")["mean"][0] == pytest.approx(2.2)
+
+
+@pytest.mark.parametrize(
+    "method", ["nlm", "flipout", "laplace", "ensemble", {"name": "nlm", "noise": "residual"}], ids=str
+)
+def test_every_method_that_draws_functions_gives_intervals_that_hold(method):
+    posterior = ucde.train({**DECAY, "parameters": {"k": 1}}, method=method)
+    truths = {"u'(1)": -2 / np.e, "u''(1)": 2 / np.e, "integral(u)": 2 - 2 * np.exp(-3), "first(u < 1)": np.log(2)}
+    found = posterior.quantities([*truths, "u(1)"])
+    assert_holds(found[:-1], np.array(list(truths.values())), 1)
+    assert found["std"].iloc[-1] == pytest.approx(posterior.predict([1])["std"][0], rel=0.3)
+
+
+def test_a_method_that_draws_no_functions_leaves_the_quantities_out():
+    source = {**DECAY, "parameters": {"k": 1}, "quantities": {"slope": "u'"}}
+    with pytest.warns(ucde.UcdeWarning, match="quantities are left out"):
+        posterior = ucde.train(source, method={"name": "der", "steps": 1})
+    assert posterior.predict([1])["unknown"].tolist() == ["u"]
 
 
 def test_measurements_narrow_a_quantity_as_they_do_its_parameter(tmp_path):

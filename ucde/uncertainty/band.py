@@ -88,9 +88,8 @@ class ResidualBand:
         for key, estimate, rows in self._groups(points):
             if signed := estimate.signed or ((again := self._conditional(*key)) and again.signed):
                 meshes = [np.union1d(nodes, edges[[0, -1]]) for nodes, edges in zip(signed.grid, signed.edges)]
-                result[:, rows] = SignedError(signed.at, estimate.deviation_at, meshes).draws(
-                    points[rows], terms, scores
-                )
+                draws = SignedError(signed.at, estimate.deviation_at, meshes).draws(points[rows], terms, scores)
+                result[:, rows] = draws * signed.rim_factors(points[rows], terms)
         return result
 
     def state(self) -> State:

@@ -80,9 +80,8 @@ def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.nda
     grid, deviation, error = _with_pins(
         solution, field.grid, np.nan_to_num(envelope, nan=np.inf, posinf=np.inf), field.error
     )
-    with np.errstate(all="ignore"):
-        values = field.derivatives or list((field.error + field.second_order)[:, None])
-    signed = CellPolynomials(list(map(np.sort, field.edges)), field.grid, values)
+    terms = np.array([(term.unknown, *term.orders) for term in field.terms])
+    signed = CellPolynomials(list(map(np.sort, field.edges)), field.grid, terms, field.derivatives)
     return Estimate(grid, deviation, error, float(relative), sizes, signed)
 
 

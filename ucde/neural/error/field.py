@@ -8,6 +8,7 @@ import numpy as np
 from ucde.neural.domain.sampling import placed
 from ucde.neural.relations import Relations
 from ucde.neural.solution import Solution
+from ucde.problems.symbols import Term
 
 SINGULAR_RESPONSE = 1e7  # to a forcing of natural size: beyond it the conditions leave a mode free
 
@@ -24,7 +25,8 @@ class ErrorField:
     doubt: np.ndarray | float  # what the mesh may have missed
     response: float
     edges: list[np.ndarray]  # of the cells, in any direction
-    derivatives: list[np.ndarray] | None = None  # of an ODE: each unknown's error with those up to its order
+    terms: list[Term]
+    derivatives: np.ndarray  # those terms of the error and its second-order part together
 
     def rms(self, values: np.ndarray) -> np.ndarray:
         peak = np.abs(values).reshape(len(values), -1).max(axis=1)

@@ -210,6 +210,5 @@ def solve_ode_error(
     doubt = np.repeat(np.where(excess > 1, rough, 0), NODES, axis=1)
     weights = (system.widths[:, None] * SCHEME.weights).ravel()
     second_order = system.of_unknowns(second_terms)
-    derivatives = np.split(terms + second_terms, np.cumsum(system.orders + 1)[:-1])
-    nodes = system.points[:, 0]
-    return ErrorField([nodes], [weights], values, error, second_order, doubt, response, [edges], derivatives)
+    signed = [edges], system.all_terms, terms + second_terms
+    return ErrorField([system.points[:, 0]], [weights], values, error, second_order, doubt, response, *signed)

@@ -10,6 +10,9 @@ from numpy.polynomial import legendre
 
 from ucde.problems.symbols import Term
 
+# For each order, over a whole cell. A network's residual peaks at the sides, about as the next mode of a cell does.
+RIM_GROWTH = 10.0
+
 
 @dataclass(frozen=True)
 class CellPolynomials:
@@ -17,7 +20,8 @@ class CellPolynomials:
 
     edges: list[np.ndarray]
     grid: list[np.ndarray]
-    values: list[np.ndarray]  # for each unknown (orders, *grid): itself, then any derivatives along the first axis
+    terms: np.ndarray  # those that are held, as rows of an unknown and its orders
+    values: np.ndarray  # (terms, *grid)
 
     @cached_property
     def _series(self) -> list[np.ndarray]:
@@ -37,16 +41,26 @@ class CellPolynomials:
         local = np.clip((positions - edges[cells]) / halves - 1, -1, 1)
         return cells * len(series), legendre.legval(local, legendre.legder(series, order)) / halves**order
 
+    def rim_factors(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+        """How much less sure a derivative is beyond the outermost nodes, where no equation was met. At least 1."""
+        factors = np.ones((len(points), len(terms)))
+        for axis, (edges, nodes, x) in enumerate(zip(self.edges, self.grid, points.T)):
+            cells_out = np.maximum((nodes[0] - x) / (edges[1] - edges[0]), (x - nodes[-1]) / (edges[-1] - edges[-2]))
+            factors += RIM_GROWTH * np.outer(np.maximum(cells_out, 0), [term.orders[axis] for term in terms])
+        return factors
+
     def at(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
-        """As (points, terms). A derivative that is not held is that of the highest one that is."""
+        """As (points, terms). A derivative that is not held is that of the nearest one that is."""
         result = np.zeros((len(terms), len(points)))
         known: dict[tuple[int, int], tuple[np.ndarray, np.ndarray]] = {}
         for total, term in zip(result, terms):
-            held = min(term.orders[0], len(self.values[term.unknown]) - 1)
-            keys = list(enumerate((term.orders[0] - held, *term.orders[1:])))
+            remaining = np.subtract(term.orders, self.terms[:, 1:])
+            serves = (self.terms[:, 0] == term.unknown) & (remaining >= 0).all(axis=1)
+            held = np.where(serves, remaining.sum(axis=1), np.inf).argmin()
+            keys = list(enumerate(remaining[held].tolist()))
             known |= {(axis, n): self._weights(axis, points[:, axis], n) for axis, n in keys if (axis, n) not in known}
             firsts, weights = zip(*(known[key] for key in keys))
             for nodes in product(*(range(len(rows)) for rows in weights)):
                 share = np.prod([rows[node] for rows, node in zip(weights, nodes)], axis=0)
-                total += share * self.values[term.unknown][held][tuple(map(np.add, firsts, nodes))]
+                total += share * self.values[held][tuple(map(np.add, firsts, nodes))]
         return result.T

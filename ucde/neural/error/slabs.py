@@ -191,8 +191,15 @@ class TensorMesh:
         coefficients = np.zeros((2, self.starts[-1]))
         if self.time is not None:
             _Step([group for group in conditions if group.is_initial], 0, self.is_state).advance(0, *coefficients)
-        in_space = [sparse.csr_array(self.in_space(term, self.grid)) for term in value_terms]
-        results = np.full((2, len(value_terms), *equations.residuals.shape[1:]), np.nan)
+        terms = [
+            value.derivative(axis, order)
+            for value, orders in zip(value_terms, problem.orders.tolist())
+            for axis, highest in enumerate(orders)
+            for order in range(1, highest + 1)
+        ]
+        terms = [*value_terms, *terms]
+        in_space = [sparse.csr_array(self.in_space(term, self.grid)) for term in terms]
+        results = np.full((2, len(terms), *equations.residuals.shape[1:]), np.nan)
         system, response = None, 0.0
         for step in range(len(self.steps)):
             if not all(np.isfinite(group.slopes[:, step]).all() for group in groups):
@@ -200,24 +207,29 @@ class TensorMesh:
             if system is None or not system.serves(step):
                 system = _Step(groups, step, ~self.is_state)
             system.advance(step, *coefficients)
-            for unknown, to_values in enumerate(in_space):
-                block = coefficients[:, self.starts[unknown] : self.starts[unknown + 1]].reshape(
-                    2, -1, self.widths[unknown]
-                )
-                at_nodes = block
-                if self.time is not None:
-                    to_nodes, to_end = self._in_time(unknown, step)
-                    at_nodes, block[:, : len(to_end)] = to_nodes[0] @ block, to_end @ block
-                results[:, unknown, step] = (to_values @ at_nodes.reshape(-1, block.shape[-1]).T).T.reshape(2, -1)
+            in_time = [self._finish_step(unknown, step, coefficients) for unknown in range(len(value_terms))]
+            for row, (term, to_values) in enumerate(zip(terms, in_space)):
+                at_nodes = in_time[term.unknown][0 if self.time is None else term.orders[self.time]]
+                results[:, row, step] = (to_values @ at_nodes.reshape(-1, at_nodes.shape[-1]).T).T.reshape(2, -1)
         if self.time is None and system:
             response = self._response(system, equations)
         values = self.solution.values(equations.points.reshape(-1, equations.points.shape[-1])).T
         grid = [np.sort(nodes) for nodes in self.grid]
         weights = [weights[np.argsort(nodes)] for weights, nodes in zip(self.weights, self.grid)]
-        values, error, second_order = map(self._on_grid, (values, *results))
+        values, error, second_order = map(self._on_grid, (values, *results[:, : len(values)]))
         doubt = (unresolved * self.sizes).reshape(-1, *[1] * len(grid))
-        field = ErrorField(grid, weights, values, error, second_order, doubt, response, list(self.edges))
+        signed = list(self.edges), terms, self._on_grid(results.sum(axis=0))
+        field = ErrorField(grid, weights, values, error, second_order, doubt, response, *signed)
         return field, self._on_grid(equations.residuals)
+
+    def _finish_step(self, unknown: int, step: int, coefficients: np.ndarray) -> np.ndarray:
+        """An unknown's splines at the step's nodes, for each derivative in time. Its state moves on to the end."""
+        block = coefficients[:, self.starts[unknown] : self.starts[unknown + 1]].reshape(2, -1, self.widths[unknown])
+        if self.time is None:
+            return block[None]
+        to_nodes, to_end = self._in_time(unknown, step)
+        at_nodes, block[:, : len(to_end)] = to_nodes[:, None] @ block, to_end @ block
+        return at_nodes
 
     def _resolve_sources(self, equations: _Rows) -> float:
         def residuals_at(points: np.ndarray) -> np.ndarray:
