@@ -45,6 +45,7 @@ bench: install $(BENCH)/.installed  ## measure beside the peers; takes about an 
 	$(BENCH)/bin/python scripts/bench/filter.py
 	$(BENCH)/bin/python scripts/bench/quadrature.py
 	$(BIN)/python scripts/bench/inputs.py
+	$(BIN)/python scripts/bench/tables.py
 	$(BIN)/python scripts/bench/commands.py
 
 # bayesian-torch asks for torchvision, which its layers do not use.

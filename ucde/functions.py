@@ -12,7 +12,10 @@ Derivatives = Callable[[Array, Sequence[Term]], Array]  # some terms at points, 
 
 
 class NoFunctions(InputError):
-    """The posterior has marginals only."""
+    """Raised with the kind of a posterior that has marginals only."""
+
+    def __str__(self) -> str:
+        return f"the {self.args[0]} posterior has marginals only; choose another method to draw functions"
 
 
 @dataclass(frozen=True)

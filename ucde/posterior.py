@@ -46,9 +46,9 @@ class Posterior(ABC):
     @abstractmethod
     def from_state(cls, problem: Problem, state: State) -> Self: ...
 
-    @abstractmethod
     def functions(self, count: int, seed: int) -> Functions:
         """A central function and `count` draws, with their derivatives. Samples and quantities come from these."""
+        raise NoFunctions(self.kind)
 
     @cached_property
     def estimates(self) -> "Quantities":

@@ -7,7 +7,7 @@ tables:
     of: [t]
     values: {t: [0, 3, 6, 9, 12, 15, 18, 21, 24], T_out: [1, -0.5, -1.5, 2, 6.5, 7, 3.5, 2, 0.5]}
 definitions:
-  heating: where(6 < t < 22, 3.2, 1.5)
+  heating: where(6 < t < 22, 3.25, 1.5)
   loss: conductance*(T - T_out(t))
 equations:
   - capacity*T' = heating - loss

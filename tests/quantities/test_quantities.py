@@ -69,6 +69,7 @@ def test_fields_may_run_up_to_their_own_variable(command):
         "integral(u(s), s, 0, t)": 1 - np.cos(t),
         "maximum(u(s), s, 0, t)": np.sin(np.minimum(t, PI / 2)),
         "integral(u(s)*u(t - s), s, 0, t)": (np.sin(t) - t * np.cos(t)) / 2,
+        "integral(1e6*exp(1e6*(s - t))*u(s), s, 0, t)": (np.sin(t) - 1e-6 * (np.cos(t) - (t == 0))) / (1 + 1e-12),
         "where(t > 1, u(t - 1), 0)": np.sin(np.maximum(t - 1, 0)),
     }
     for text, truth in fields.items():
@@ -106,6 +107,16 @@ def test_derivatives_hold_on_the_sides_of_a_pde(side):
     truths = {"u_x": PI * decay * np.cos(phase), "u_t": -0.4 * PI**2 * decay * np.sin(phase)}
     for text, truth in {**truths, "u_xx": truths["u_t"] / 0.4}.items():
         assert_holds(heat().predict(points, text), truth, 1e-2)
+
+
+def test_a_small_spot_is_not_passed_over():
+    weighed = "integral(integral(u*exp(-((t - 0.313)^2 + (x - 0.537)^2)/1e-8)), t, 0, 1)/(1e-8*pi)"
+    value = np.exp(-0.4 * PI**2 * 0.313) * np.sin(PI * 0.537) * (1 - (PI**2 - (0.4 * PI**2) ** 2) * 2.5e-9)
+    assert_holds(heat().quantities(weighed), value, 1e-5)
+    disc = heat().quantities("integral(integral(where((t - 0.313)^2 + (x - 0.537)^2 < 1e-6, 1, 0)), t, 0, 1)")
+    assert_holds(disc, PI * 1e-6, 1e-9)
+    warm = heat().predict({"t": [0.01, 0.02], "x": 0}, "integral(where(u > 0.99999*exp(-0.4*pi^2*t), 1, 0))")
+    assert_holds(warm, 2 * np.arccos(0.99999) / PI, 1e-3)
 
 
 def test_the_quantities_of_a_pde():

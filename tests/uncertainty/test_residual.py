@@ -62,7 +62,7 @@ def test_draws_are_smooth_functions_with_the_bands_spread():
     draws, belief = posterior.sample(t, 2000), posterior.marginals(t[:, None])
     assert np.all(draws[:, 0] == 1)
     assert draws.std(axis=0)[1:] == pytest.approx(belief.std[1:], rel=0.1)
-    assert np.corrcoef(draws[:, 150, 0], draws[:, 151, 0])[0, 1] > 0.95
+    assert np.corrcoef(posterior.sample([4.5, 4.503], 2000)[..., 0].T)[0, 1] > 0.99
 
 
 def test_a_saved_run_predicts_the_same(tmp_path):

@@ -9,7 +9,7 @@ from ucde.problems.tables import read_table
 from ucde.storage import load
 
 
-def predict(run: str, points: Path | None, quantities: list[str] | None) -> None:
+def predict(run: str, points: Path | None, quantities: list[str] | None = None) -> None:
     if Path(run).is_dir():
         posterior = load(run)
     else:

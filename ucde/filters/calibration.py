@@ -28,14 +28,11 @@ class Measured:
     """An attempt with its error at the nodes of a finer mesh."""
 
     attempt: Attempt
-    check: Path
+    mesh: Array
     errors: Array  # (nodes, unknowns), absolute
     peaks: Array
     relative: Array  # root mean square of each unknown's error over that of its value
-
-    @property
-    def mesh(self) -> Array:
-        return self.check.mesh
+    check: Path | None = None  # the finer solve
 
     @property
     def worst(self) -> float:
@@ -65,7 +62,7 @@ def measure(attempt: Attempt, check: Attempt, domain: tuple[float, float]) -> Me
     largest = size.max(axis=1, keepdims=True)
     is_noise = (error > 1e-3 * size) & (size < 1e-12 * largest)
     size = np.maximum(size, largest * np.where(is_noise, 1.0, attempt.quiet * 1e-6) + 1e-9 * peaks + 1e-300)
-    return Measured(attempt, check.path, errors, peaks, (error / size).max(axis=0))
+    return Measured(attempt, mesh, errors, peaks, (error / size).max(axis=0), check.path)
 
 
 def refine(

@@ -15,9 +15,9 @@ class _Printer(StrPrinter):
     def _print_Function(self, function: sympy.Function) -> str:
         arguments = [self._print(argument) for argument in function.args]
         if isinstance(function, positive):
-            return f"({arguments[0]} > 0)"
+            return f"where({arguments[0]} > 0, 1, 0)"
         if isinstance(function, gate):
-            return f"where({arguments[0]}, {arguments[1]}, 0)"
+            return f"where({arguments[0]} > 0, {arguments[1]}, 0)"
         name = function.table.label if isinstance(function, Lookup) else type(function).__name__
         return f"{name}({', '.join(arguments)})"
 

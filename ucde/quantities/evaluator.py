@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -32,8 +33,21 @@ VALUES_AT_ONCE = 10_000_000
 CELLS = {1: (2048, 8192), 2: (20, 128), 3: (4, 16), 4: (2, 5)}
 FEWEST_CELLS = 16
 SHORTEST = 1e-13  # of a cell, relative to its position or the range
+SAME_PLACE = 1e-10  # of the range: an edge this near to a jump stands for that jump
 # Of the spread, that the cells may add to a draw's error. A solver's error is rough, and only its size matters.
 DRAWS_SHARE, MEMBERS_SHARE = 0.3, 0.02
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """How one reduction runs over its index."""
+
+    kind: type[reductions.Reducer]
+    body: sympy.Expr
+    index: sympy.Symbol
+    line: Line
+    first_cells: int
+    most_cells: int
 
 
 class Evaluator:
@@ -48,7 +62,7 @@ class Evaluator:
         self.has_members = len(self.functions.parameters) > 1
         self.scores = np.vstack([np.zeros(2), np.random.default_rng([seed, 6]).standard_normal((count, 2))])
         self.poles: list[str] = []  # where something grew without bound
-        self._line = lru_cache(maxsize=None)(lambda body, index: Line(self.problem, body, index))
+        self._sweep = lru_cache(maxsize=256)(self._new_sweep)
         self._constants: dict[sympy.Expr, tuple[Array, list[str]]] = {}
 
     def values(self, expressions: Sequence[sympy.Expr], places: Places) -> list[Array]:
@@ -122,79 +136,80 @@ class Evaluator:
     def _reduced(
         self, kind: type[reductions.Reducer], body: sympy.Expr, index: sympy.Symbol, ends: list[Array], places: Places
     ) -> Array:
-        low, high = (np.where(np.isfinite(end), end, np.nan) for end in np.broadcast_arrays(*ends))
+        """Members of the batch share their cells if they share their range and their features."""
+        limits = np.array([np.where(np.isfinite(end), end, np.nan) for end in np.broadcast_arrays(*ends)])
         places = {symbol: values for symbol, values in places.items() if symbol in body.free_symbols}
+        sweep = self._sweep(kind, body, index, tuple(places))
         if not places and kind in (reductions.Integral, reductions.Value):  # one function serves the whole batch
-            return self._on_panels(kind, body, index, low, high, None)
-        size = max(VALUES_AT_ONCE // (self.rows * NODES * self._cells(body, index, places)[1]), 1)
+            return self._on_panels(sweep, limits, {})
+        size = max(VALUES_AT_ONCE // (self.rows * NODES * sweep.most_cells), 1)
+        if sweep.line.moves or (kind is not reductions.Value and (limits != limits[..., :1]).any()):
+            size = 1
         results = []
-        for part in (slice(start, start + size) for start in range(0, low.shape[1], size)):
+        for part in (slice(start, start + size) for start in range(0, limits.shape[-1], size)):
             some = {symbol: values[part] for symbol, values in places.items()}
-            results.append(self._on_panels(kind, body, index, low[:, part], high[:, part], some))
+            results.append(self._on_panels(sweep, limits[..., part], some))
         return np.hstack(results)
 
-    def _cells(self, body: sympy.Expr, index: sympy.Symbol, places: Places | None) -> tuple[int, int]:
-        first, most = CELLS[min(1 + nesting(body, frozenset({index, *(places or ())})) + len(places or ()), max(CELLS))]
+    def _new_sweep(
+        self, kind: type[reductions.Reducer], body: sympy.Expr, index: sympy.Symbol, outer: tuple[sympy.Symbol, ...]
+    ) -> _Sweep:
+        first, most = CELLS[min(1 + len(outer) + nesting(body, frozenset({index, *outer})), max(CELLS))]
         most = min(most, VALUES_AT_ONCE // (self.rows * NODES))
-        # Beside the spread from uncertain inputs, few cells will do.
-        return min(first, most // (8 if self.has_members else 2)) or 1, most
+        first = min(first, most // (8 if self.has_members else 2))  # beside the spread of the inputs, few will do
+        return _Sweep(kind, body, index, Line(self.problem, body, index, outer), max(first, 1), most)
 
-    def _on_panels(
-        self,
-        kind: type[reductions.Reducer],
-        body: sympy.Expr,
-        index: sympy.Symbol,
-        low: Array,
-        high: Array,
-        places: Places | None,
-    ) -> Array:
-        """The cells span the ranges of all rows. Without `places`, they span those of the whole batch too."""
-        both = np.vstack([low, high]) if places is not None else np.append(low, high)[:, None]
-        if np.isnan(both).all():
-            return np.full((self.rows, low.shape[1]), np.nan)
-        start, stop = np.nan_to_num(np.fmin.reduce(both)), np.nan_to_num(np.fmax.reduce(both))
-        span = stop - start
-        unit = np.where(span > 0, span, 1)
-        first_cells, most_cells = self._cells(body, index, places)
-        edges, breaks = np.linspace(0, 1, min(first_cells, 4 * FEWEST_CELLS) + 1), np.empty(0)
-        if np.ptp(start) == 0 and np.ptp(stop) == 0 and span[0] > 0:
-            marks = self._edges(body, index, start[0], stop[0], first_cells)
-            edges, breaks = ((positions - start[0]) / span[0] for positions in marks)
-        if kind is not reductions.Integral:
-            low, high = np.minimum(low, high), np.maximum(low, high)
+    def _on_panels(self, sweep: _Sweep, limits: Array, places: Places) -> Array:
+        """The cells span the `limits`, which are (low and high, rows, batch)."""
+        if np.isnan(limits).all():
+            return np.full((self.rows, limits.shape[-1]), np.nan)
+        start, stop = float(np.nanmin(limits)), float(np.nanmax(limits))
+        span, unit = stop - start, stop - start or 1.0
+        edges, breaks = np.array([0.0, 1.0]), np.empty(0)
+        if span:
+            edges, breaks = ((positions - start) / span for positions in self._edges(sweep, start, stop, places))
+        batch = max(map(len, places.values()), default=1)
 
         def function(fractions: Array) -> Array:
-            nodes = {symbol: np.repeat(values, len(fractions)) for symbol, values in (places or {}).items()}
-            (values,) = self.values([body], {**nodes, index: (start[:, None] + np.outer(span, fractions)).ravel()})
-            return np.broadcast_to(values, (self.rows, values.shape[1])).reshape(self.rows, len(span), -1)
+            nodes = {symbol: np.repeat(values, len(fractions)) for symbol, values in places.items()}
+            (values,) = self.values([sweep.body], {**nodes, sweep.index: np.tile(start + span * fractions, batch)})
+            return np.broadcast_to(values, (self.rows, values.shape[1])).reshape(self.rows, batch, -1)
 
-        shortest = SHORTEST * max(np.max(np.maximum(np.abs(start), np.abs(stop)) / unit), 1)
+        low, high = (limits - start) / unit
+        if sweep.kind is not reductions.Integral:
+            low, high = np.minimum(low, high), np.maximum(low, high)
+        shortest = SHORTEST * max(abs(start), abs(stop), unit) / unit
         share = MEMBERS_SHARE if self.has_members else DRAWS_SHARE
-        reducer = kind((low - start) / unit, (high - start) / unit, breaks, shortest, share, self.scores)
-        most_cells = max(most_cells, 2 * len(edges))
-        result = reducer(resolved(function, edges, kind.nodes, reducer.excess, most_cells, shortest))
-        name = self._line(body, index).name
-        self.poles += [f"{name} = {start[0] + span[0] * round(pole, 9):.6g}" for pole in reducer.poles[:1]]
-        if kind is reductions.Integral:
+        reducer = sweep.kind(low, high, breaks, shortest, share, self.scores)
+        most_cells = max(sweep.most_cells, 2 * len(edges))
+        result = reducer(resolved(function, edges, reducer.nodes, reducer.excess, most_cells, shortest))
+        self.poles += [f"{sweep.line.name} = {start + span * round(pole, 9):.6g}" for pole in reducer.poles[:1]]
+        if sweep.kind is reductions.Integral:
             return result * span
-        return start + unit * result if kind in (reductions.Argmax, reductions.First) else result
+        return start + unit * result if sweep.kind in (reductions.Argmax, reductions.First) else result
 
-    def _edges(self, body: sympy.Expr, index: sympy.Symbol, low: float, high: float, cells: int) -> tuple[Array, Array]:
+    def _edges(self, sweep: _Sweep, low: float, high: float, places: Places) -> tuple[Array, Array]:
         """The solver's own cells, or an even share of them, and every known feature. Then the jumps alone."""
-        line = self._line(body, index)
+        line, own = sweep.line, np.array([values[0, 0] for values in self.parameters.values()])
+        parameters = np.append(own, [values[0] for values in places.values()])
+
+        def central(readings: list[Reading], positions: Array) -> Array:
+            outer = {symbol: np.full(len(positions), values[0]) for symbol, values in places.items()}
+            return np.vstack(self.central.values(readings, {**outer, sweep.index: positions}))
+
+        steps = [line.jumps(low, high, parameters), *(jumps(self.problem, axis, low, high, own) for axis in line.axes)]
+        fixed = np.r_[low, distinct(np.concatenate(steps), low, high), high]
         joins = distinct(np.concatenate([[], *(self.functions.joins[axis] for axis in line.axes)]), low, high)
-        even = np.linspace(low, high, min(cells, FEWEST_CELLS) + 1)
-        steps = [line.jumps(low, high), *(jumps(self.problem, axis, low, high) for axis in line.axes)]
-        breaks = distinct(np.concatenate(steps), low, high)
-        stride = len(joins) // cells + 1
-        others = np.concatenate([joins[stride // 2 :: stride], even[1:-1], line.pulses(low, high)])
-        mesh = np.r_[low, distinct([*breaks, *others, *joins], low, high), high]
-        crossings = line.crossings(mesh, lambda parts, x: np.vstack(self.central.values(parts, {index: x})))
-        others = distinct([*others, *crossings], low, high)
-        fixed = np.r_[low, breaks, high]
-        after = fixed.searchsorted(others)
-        is_apart = np.minimum(others - fixed[after - 1], fixed[after] - others) > 1e3 * SHORTEST * (high - low)
-        return np.union1d(fixed, others[is_apart]), breaks
+        even = np.linspace(low, high, min(sweep.first_cells, FEWEST_CELLS) + 1)
+        stride = len(joins) // sweep.first_cells + 1
+        others = [*joins[stride // 2 :: stride], *even, *line.pulses(low, high, parameters)]
+        if line.moves or not places:
+            mesh = np.r_[low, distinct([*fixed, *others, *joins], low, high), high]
+            others += [*line.crossings(mesh, parameters, central)]
+        inner = distinct(others, low, high)
+        after = fixed.searchsorted(inner)
+        is_apart = np.minimum(inner - fixed[after - 1], fixed[after] - inner) > SAME_PLACE * (high - low)
+        return np.union1d(fixed, inner[is_apart]), fixed[1:-1]
 
     @cached_property
     def central(self) -> "Evaluator":

@@ -40,7 +40,7 @@ class SecondStage(Posterior):
 
     def draws(self, points: Array, count: int, seed: int) -> Array:
         """The values of whole functions, as (count, points, unknowns). Each must be the same function in every call."""
-        raise NoFunctions(f"the {self.kind} posterior has marginals only; choose another method to draw functions")
+        raise NoFunctions(self.kind)
 
     def functions(self, count: int, seed: int) -> Functions:
         """The first stage is the central function. Only the small departures from it are differenced."""
