@@ -14,4 +14,4 @@ conditions:
 quantities:
   loss: -q(x=L)
   energy_lost: integral(loss, t, 0, 24)
-  least_loss_at: argmin(loss)
+  least_loss: minimum(loss)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import sympy
@@ -17,6 +18,7 @@ from ucde.problems.functions import Switch
 Array = np.ndarray
 SMOOTHNESS = {"step": -1, "linear": 0, "smooth": 2}  # the highest derivative that is continuous
 RANGE_SLACK = 1e-6  # of a table's range: an end such as 2*pi is rounded in a file
+_FUNCTIONS: WeakValueDictionary[str, type[Lookup]] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,10 +119,11 @@ class Table:
 
     @cached_property
     def function(self) -> type[Lookup]:
-        """Its name is generated, like a symbol's."""
+        """Its name is generated, like a symbol's. Equal tables share it, so their expressions are equal too."""
         digest = hashlib.sha256(b"".join(array.tobytes() for array in (*self.starts, self.coefficients)))
-        digest.update(repr((self.name, self.smoothness)).encode())
-        return type(f"table{digest.hexdigest()[:16]}", (KinkedLookup if self.has_kinks else Lookup,), {"table": self})
+        digest.update(repr((self.label, self.arguments, self.ranges, self.smoothness, self.has_kinks)).encode())
+        name, base = f"table{digest.hexdigest()[:16]}", KinkedLookup if self.has_kinks else Lookup
+        return _FUNCTIONS.setdefault(name, type(name, (base,), {"table": self}))
 
     def excess(self, axis: int, value: Any) -> Any:
         """Positive where an argument is out of range."""
