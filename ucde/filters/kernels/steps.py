@@ -30,6 +30,7 @@ WALK = np.dtype(
         ("early", float),  # the clock stays between these
         ("late", float),
         ("length", float),  # the unit of a constant diffusion, or 0 to fit it at each step
+        ("rise", float),  # the most that the noise may grow by in a step
         ("shrink", float),
         ("longest", float),
         ("step", float),
@@ -121,7 +122,7 @@ def _diffuse(record: Record, node: int, work: Work, scales: Array, walk: Any, fi
     """
     ratio, levels, amplitudes = work.transition[1, 1], len(work.noise), record.amplitudes[node]
     steady = walk.diffusion * (work.transition[-1, -1] if ratio < 1 else ratio * ratio)
-    diffusion = max(min(fitted, 4 * steady), 0.3 * steady) if steady else fitted
+    diffusion = max(min(fitted, walk.rise * steady), 0.3 * steady) if steady else fitted
     while True:
         for i in range(len(amplitudes)):
             if walk.length:
