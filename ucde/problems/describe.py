@@ -1,10 +1,25 @@
 """What was understood of a problem, printed back in the user's names."""
 
 import sympy
+from sympy.printing.str import StrPrinter
 
+from ucde.problems.functions import gate, positive
+from ucde.problems.interpolation import Lookup, Table
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.tabulated import read_tables
 
 MAX_LINES = 12
+
+
+class _Printer(StrPrinter):
+    def _print_Function(self, function: sympy.Function) -> str:
+        arguments = [self._print(argument) for argument in function.args]
+        if isinstance(function, positive):
+            return f"where({arguments[0]} > 0, 1, 0)"
+        if isinstance(function, gate):
+            return f"where({arguments[0]} > 0, {arguments[1]}, 0)"
+        name = function.table.label if isinstance(function, Lookup) else type(function).__name__
+        return f"{name}({', '.join(arguments)})"
 
 
 def describe(problem: Problem) -> list[str]:
@@ -21,7 +36,16 @@ def describe(problem: Problem) -> list[str]:
     lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
     for relations in (problem.equations, problem.conditions):
         lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))
-    return lines + ([f"with {', '.join(_shortened(values[:MAX_LINES], len(values)))}"] if values else [])
+    tables = [_table(name, table) for name, table in read_tables(problem.source.get("tables")).items()]
+    for word, items in (("with", values), ("tables", tables), ("reporting", list(problem.quantities))):
+        if items:
+            lines.append(f"{word} {', '.join(_shortened(items[:MAX_LINES], len(items)))}")
+    return lines
+
+
+def _table(name: str, table: Table) -> str:
+    ranges = (f"{argument} in [{low:g}, {high:g}]" for argument, (low, high) in zip(table.arguments, table.ranges))
+    return f"{name}({', '.join(ranges)})"
 
 
 def _shortened(items: list[str], total: int) -> list[str]:
@@ -38,5 +62,5 @@ def _relation(problem: Problem, relation: Relation) -> str:
     right, left = (-relation.residual).as_independent(leading.symbol, as_Add=True)
     sides = (-left, right) if left.could_extract_minus_sign() else (left, -right)
     symbols = {symbol: sympy.Symbol(name) for symbol, name in names.items()}
-    text = " = ".join(sympy.sstr(side.xreplace(symbols), full_prec=False) for side in sides)
+    text = " = ".join(_Printer({"full_prec": False}).doprint(side.xreplace(symbols)) for side in sides)
     return text.replace("**", "^").replace("absolute(", "abs(").replace("maximum(", "max(")
