@@ -17,7 +17,7 @@ from ucde.neural.relations import Relations, coordinates
 import os
 WAVENUMBER = float(os.environ.get("KAPPA", 4))  # per half-width, of the errors that a patch makes
 # Plain least squares lets mass and flux leak between patches, so the mean of each piece's residual counts for more.
-MEAN_WEIGHT = float(os.environ.get("GAMMA", 1))
+MEAN_WEIGHT = float(os.environ.get("GAMMA", 6))
 TS = float(os.environ.get("TS", 2))
 ENTRIES_PER_CHUNK = 2**21
 
