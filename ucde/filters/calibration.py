@@ -8,6 +8,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from ucde.errors import SolveError
 from ucde.filters.attempt import Attempt, Method
+from ucde.filters.path import Path
 from ucde.marginals import Array
 
 GAIN = 1 / 20  # the check's error, relative to that of the solution it checks
@@ -31,6 +32,7 @@ class Measured:
     errors: Array  # (nodes, unknowns), absolute
     peaks: Array
     relative: Array  # root mean square of each unknown's error over that of its value
+    check: Path | None = None  # the finer solve
 
     @property
     def worst(self) -> float:
@@ -60,7 +62,7 @@ def measure(attempt: Attempt, check: Attempt, domain: tuple[float, float]) -> Me
     largest = size.max(axis=1, keepdims=True)
     is_noise = (error > 1e-3 * size) & (size < 1e-12 * largest)
     size = np.maximum(size, largest * np.where(is_noise, 1.0, attempt.quiet * 1e-6) + 1e-9 * peaks + 1e-300)
-    return Measured(attempt, mesh, errors, peaks, (error / size).max(axis=0))
+    return Measured(attempt, mesh, errors, peaks, (error / size).max(axis=0), check.path)
 
 
 def refine(

@@ -8,6 +8,7 @@ import numpy as np
 from ucde.neural.domain.sampling import placed
 from ucde.neural.relations import Relations
 from ucde.neural.solution import Solution
+from ucde.problems.symbols import Term
 
 SINGULAR_RESPONSE = 1e7  # to a forcing of natural size: beyond it the conditions leave a mode free
 
@@ -23,6 +24,9 @@ class ErrorField:
     second_order: np.ndarray  # what the linearisation left out, carried through the same equation
     doubt: np.ndarray | float  # what the mesh may have missed
     response: float
+    edges: list[np.ndarray]  # of the cells, in any direction
+    terms: list[Term]
+    derivatives: np.ndarray  # those terms of the error and its second-order part together
 
     def rms(self, values: np.ndarray) -> np.ndarray:
         peak = np.abs(values).reshape(len(values), -1).max(axis=1)
