@@ -9,7 +9,14 @@ from typing import Any
 import sympy
 
 from ucde.errors import InputError
-from ucde.problems.conditions import check_conditions, settle_conditions
+from ucde.problems.anchors import read_anchor
+from ucde.problems.divergence import Divergence, expanded
+from ucde.problems.flux_unknowns import with_flux_unknowns
+from ucde.problems.materials import with_materials
+from ucde.problems.shapes.checks import check_boundary
+from ucde.problems.shapes.reading import SHAPE_EXAMPLE, read_shape, with_geometry, with_outlines
+from ucde.problems.symbols import has_normals, normal_symbol
+from ucde.problems.conditions import check_conditions, is_anchor, settle_conditions
 from ucde.problems.definitions import read_definitions, read_quantities
 from ucde.problems.fields import (
     Parameters,
@@ -24,7 +31,7 @@ from ucde.problems.fields import (
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
 from ucde.problems.problem import Box, DataSource, Problem, Relation
 from ucde.problems.ranges import require_known_arguments_in_range
-from ucde.problems.scope import Scope
+from ucde.problems.scope import Parsed, Scope
 from ucde.problems.tabulated import read_tables, with_table_values
 
 REQUIRED = ("unknowns", "domain", "equations")
@@ -39,6 +46,8 @@ KEYS = (
     "definitions",
     "tables",
     "quantities",
+    "shape",
+    "outlines",
 )
 RESULT_COLUMNS = ("unknown", "mean", "std", "lower", "upper", "region", "reference")
 MAX_VARIABLES = 4
@@ -52,32 +61,49 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the problem must hold only numbers, text, lists and mappings: {error}") from None
     parameters = read_parameters(source.get("parameters"))
-    source = with_table_values(source)
+    source = with_outlines(with_table_values(source))
     scope = _scope(source, parameters)
     equations, conditions = (_read_texts(source.get(f"{noun}s"), noun) for noun in ("equation", "condition"))
     _check_counts(len(equations), len(conditions), scope)
-    constants = parameters.scope
-    domain = tuple(scope.domain)
+    domain, shape = tuple(scope.domain), read_shape(source, scope)
+    relations, given = _read_relations(equations, "equation", scope), _read_conditions(conditions, scope)
+    _check_equations(relations, scope)
+    if len(domain) == 1:
+        scope, relations, given = with_flux_unknowns(scope, relations, given)
     problem = Problem(
         variables=tuple(scope.variables),
         unknowns=tuple(scope.unknowns),
         domain=domain,
-        extent=_read_extent(source, domain, constants),
+        extent=_read_extent(source, domain, parameters.scope),
         parameters=parameters.values,
         priors=parameters.priors,
-        equations=_read_relations(equations, "equation", scope),
-        conditions=_read_relations(conditions, "condition", scope),
+        equations=relations,
+        conditions=given,
         guess=read_functions(source.get("guess"), "guess", scope),
         data=_read_data(source.get("data"), scope),
         source=source,
+        boundaries=tuple(scope.boundaries),
+        shaped=shape.axes,
     )
-    _check_equations(problem)
+    _check_orders(problem)
     problem = replace(problem, conditions=settle_conditions(problem))
     check_conditions(problem)
+    if not problem.is_ode:
+        problem = with_geometry(with_materials(_timeless(problem)), shape, scope.fixed)
+        problem = replace(problem, anchors=tuple(read_anchor(problem, c, n) for n, c in enumerate(given, 1) if is_anchor(c)))
+        check_boundary(problem)
     if source.get("quantities") is not None:
         problem = replace(problem, quantities=read_quantities(source["quantities"], quantity_scope(problem)))
     require_known_arguments_in_range(problem)
     return problem
+
+
+def _timeless(problem: Problem) -> Problem:
+    """The normal of a named boundary has no component in time, which only the conditions have shown."""
+    if problem.time is None:
+        return problem
+    steady = {normal_symbol(problem.time): sympy.S.Zero}
+    return replace(problem, conditions=tuple(replace(c, residual=c.residual.xreplace(steady)) for c in problem.conditions))
 
 
 def _as_plain(value: Any) -> Any:
@@ -96,7 +122,7 @@ def read_scope(source: Mapping[str, Any]) -> Scope:
 def quantity_scope(problem: Problem) -> Scope:
     """The names that a quantity may use. Only the conditions tell which axis is time."""
     scope = _scope(problem.source, read_parameters(problem.source.get("parameters")), problem.time)
-    return replace(scope, functionals=True, extent=problem.extent)
+    return replace(scope, unknowns=problem.unknowns, functionals=True, extent=problem.extent)
 
 
 def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None = None) -> Scope:
@@ -109,10 +135,12 @@ def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None =
         )
     tables = read_tables(source.get("tables"))
     definitions = read_mapping(source.get("definitions"), "definitions", "{q: -k*T_x}")
-    check_names([*variables, *unknowns, *parameters.scope.parameters, *tables, *definitions])
+    boundaries = list(read_mapping(source.get("shape"), "shape", SHAPE_EXAMPLE))
+    check_names([*variables, *unknowns, *parameters.scope.parameters, *tables, *definitions, *boundaries])
     check_names([*variables, *parameters.priors], RESULT_COLUMNS)
     domain = [read_interval(ends, f"domain.{name}", parameters.scope) for name, ends in source["domain"].items()]
     scope = replace(parameters.scope, variables=variables, unknowns=unknowns, tables=tables, domain=domain, time=time)
+    scope = replace(scope, boundaries=boundaries)
     return replace(scope, definitions=read_definitions(definitions, scope))
 
 
@@ -149,7 +177,7 @@ def _check_counts(equations: int, conditions: int, scope: Scope) -> None:
     unknowns = len(scope.unknowns)
     if equations != unknowns:
         raise InputError(f"equations: there are {equations} for {unknowns} unknown(s); give one for each")
-    if conditions > MAX_ORDER * unknowns * len(scope.variables):
+    if conditions > MAX_ORDER * unknowns * (len(scope.variables) + len(scope.boundaries)):
         raise InputError(
             f"conditions: there are {conditions} for {unknowns} unknown(s); give one for each order of derivative"
         )
@@ -157,7 +185,19 @@ def _check_counts(equations: int, conditions: int, scope: Scope) -> None:
 
 def _read_relations(texts: list[Any], noun: str, scope: Scope) -> tuple[Relation, ...]:
     parsed = (parse_relation(text, scope, f"{noun} {number}") for number, text in enumerate(texts, 1))
-    return tuple(Relation(str(text), each.expression, each.fluxes) for text, each in zip(texts, parsed))
+    return tuple(_relation(str(text), each) for text, each in zip(texts, parsed))
+
+
+def _relation(text: str, parsed: Parsed) -> Relation:
+    conservative = parsed.expression if parsed.expression.has(Divergence) else None
+    return Relation(text, expanded(parsed.expression), parsed.fluxes, conservative, parsed.part)
+
+
+def _read_conditions(texts: list[Any], scope: Scope) -> tuple[Relation, ...]:
+    conditions = _read_relations(texts, "condition", replace(scope, anchors=len(scope.variables) > 1))
+    if len(scope.variables) == 1 and (partial := [each for each in conditions if each.part is not None]):
+        raise InputError(f"condition `{partial[0].text:.70}`: an ODE's condition holds at a point; remove its `where`")
+    return conditions
 
 
 def _read_data(entry: Any, scope: Scope) -> DataSource | None:
@@ -178,8 +218,12 @@ def _read_data(entry: Any, scope: Scope) -> DataSource | None:
     return DataSource(str(data["file"]), levels)
 
 
-def _check_equations(problem: Problem) -> None:
-    for number, equation in enumerate(problem.equations, 1):
+def _check_equations(equations: tuple[Relation, ...], scope: Scope) -> None:
+    for number, equation in enumerate(equations, 1):
+        if equation.part is not None:
+            raise InputError(f"equation {number}, `{equation.text:.70}`: it holds everywhere; choose with where(a < b, x, y)")
+        if has_normals(equation.residual, len(scope.variables)):
+            raise InputError(f"equation {number}, `{equation.text:.70}`: a normal exists only on the boundary")
         if not equation.terms:
             raise InputError(f"equation {number}, `{equation.text:.70}`: no unknown is left in it; check its terms")
         if equation.places:
@@ -187,6 +231,9 @@ def _check_equations(problem: Problem) -> None:
                 f"equation {number}, `{equation.text:.70}`: an unknown at a fixed place belongs under `conditions`; "
                 "write a product with `*`"
             )
+
+
+def _check_orders(problem: Problem) -> None:
     used = {term.unknown for term in problem.terms}
     for index, name in enumerate(problem.unknowns):
         if index not in used:

@@ -1,6 +1,7 @@
 """Whether a problem has the right conditions, in the right places."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import sympy
@@ -8,13 +9,18 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from ucde.errors import InputError
+from ucde.problems.functionals import Functional
 from ucde.problems.problem import Problem, Relation
-from ucde.problems.symbols import Place, Term, variable_symbol
+from ucde.problems.symbols import Place, Term, has_normals, normal_of_side, variable_symbol
+
+
+def is_anchor(condition: Relation) -> bool:
+    return bool(condition.residual.has(Functional))
 
 
 def settle_conditions(problem: Problem) -> tuple[Relation, ...]:
-    """The conditions with their places checked, and a PDE's periodic sides extended to the derivatives."""
-    conditions = [_settled(problem, condition, number) for number, condition in enumerate(problem.conditions, 1)]
+    """The conditions with their places checked, and a PDE's periodic sides extended to the derivatives. No anchors."""
+    conditions = [_settled(problem, c, number) for number, c in enumerate(problem.conditions, 1) if not is_anchor(c)]
     if not problem.is_ode:
         conditions += _implied_by_periodicity(problem, conditions)
     return tuple(conditions)
@@ -25,7 +31,11 @@ def _settled(problem: Problem, condition: Relation, number: int) -> Relation:
     example = f"{problem.unknowns[0]}({problem.describe_place(Place(0, problem.domain[0][0]))})"
     if not condition.terms or any(term.at is None for term in condition.terms):
         raise InputError(f"{where}: say where each unknown is taken, as in {example}")
-    if len({place.axis for place in condition.places}) > 1:
+    if condition.part is not None and len(condition.places) > 1:
+        raise InputError(f"{where}: a condition that joins two sides holds on all of them; remove its `where`")
+    if len(condition.places) == 1 and condition.places[0].is_named:
+        return condition
+    if len({place.axis for place in condition.places}) > 1 or condition.places[0].is_named:
         sides = " and ".join(map(problem.describe_place, condition.places))
         raise InputError(f"{where}: it joins the sides {sides}; a condition may join only opposite sides")
     axis = condition.places[0].axis
@@ -40,12 +50,18 @@ def _settled(problem: Problem, condition: Relation, number: int) -> Relation:
                 f"the domain [{ends[0]:g}, {ends[1]:g}]; move the condition or change the domain"
             )
         replacements[term.symbol] = term.moved(Place(axis, near[0]) if near else term.at).symbol
-    settled = Relation(condition.text, condition.residual.xreplace(replacements))
+    if len(condition.places) == 1:
+        replacements |= normal_of_side(condition.places[0], problem.domain)
+    settled = replace(condition, residual=condition.residual.xreplace(replacements))
+    if has_normals(settled.residual, len(problem.variables)):
+        raise InputError(f"{where}: the normal could be that of either side; write its value")
+    if settled.part is not None:
+        settled = replace(settled, part=settled.part.xreplace({variable_symbol(axis): sympy.Float(settled.places[0].position)}))
     if settled.residual.has(variable_symbol(axis)):
         if len(settled.places) > 1:
             raise InputError(f"{where}: {problem.variables[axis]} could be either place; write its value")
         position = sympy.Float(settled.places[0].position)
-        settled = Relation(condition.text, settled.residual.xreplace({variable_symbol(axis): position}))
+        settled = replace(settled, residual=settled.residual.xreplace({variable_symbol(axis): position}))
     if not settled.terms:
         raise InputError(f"{where}: no unknown is left in it; check its terms")
     return settled
@@ -92,10 +108,16 @@ def structural_order(problem: Problem, axis: int) -> int:
     return int(weights[pairs].sum()) - size
 
 
+def is_whole(problem: Problem, axis: int) -> bool:
+    """Whether the shape leaves both its sides, and each of their conditions holds on all of a side."""
+    return axis not in problem.shaped and all(condition.part is None for condition in problem.conditions_on(axis))
+
+
 def check_conditions(problem: Problem) -> None:
-    for axis in range(len(problem.variables)):
+    """On the axes whose sides are whole."""
+    for axis in (axis for axis in range(len(problem.variables)) if is_whole(problem, axis)):
         given = problem.conditions_on(axis)
-        _check_repeats(problem, given)
+        check_repeats(problem, given)
         most = int(problem.orders[:, axis].sum())
         fewest = most if problem.is_ode else structural_order(problem, axis)
         if problem.is_ode and structural_order(problem, axis) < most:
@@ -115,7 +137,7 @@ def check_conditions(problem: Problem) -> None:
                     )
 
 
-def _check_repeats(problem: Problem, given: tuple[Relation, ...]) -> None:
+def check_repeats(problem: Problem, given: tuple[Relation, ...]) -> None:
     """More conditions on a set of terms than there are terms must repeat or contradict each other."""
     for terms, count in Counter(condition.terms for condition in given).items():
         if count > len(terms):

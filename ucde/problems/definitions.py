@@ -11,7 +11,7 @@ from ucde.problems.fields import check_names, in_order_of_need, names_in, read_m
 from ucde.problems.functionals import Reading, Reduction, nesting, with_readings
 from ucde.problems.parser import CONSTANTS, parse, parse_definition
 from ucde.problems.scope import CALLS, Parsed, Scope
-from ucde.problems.symbols import count_parts, with_values
+from ucde.problems.symbols import count_parts, has_normals, normal_symbol, with_values
 from ucde.problems.tokens import MAX_PARTS
 
 MAX_TOTAL_PARTS = 4 * MAX_PARTS  # of all definitions together
@@ -41,7 +41,7 @@ def read_definitions(entries: Mapping[str, Any], scope: Scope) -> dict[str, Pars
 
 def _without_subscript(name: str, declared: set[str], scope: Scope) -> str:
     """The q of q_x."""
-    splits = (index for index, letter in enumerate(name) if letter == "_" and scope.axes(name[index + 1 :]))
+    splits = (index for index, letter in enumerate(name) if letter == "_" and (scope.axes(name[index + 1 :]) or name[index:] == "_n"))
     return name if name in declared else next((name[:index] for index in splits if name[:index] in declared), name)
 
 
@@ -70,6 +70,10 @@ def parse_quantity(text: Any, scope: Scope, where: str) -> sympy.Expr:
     expression = with_readings(parse(text, scope, where))
     if any(nesting(part) > MAX_NESTED_REDUCTIONS for part in expression.atoms(Reduction)):
         raise InputError(f"{where}: it nests more than {MAX_NESTED_REDUCTIONS} integrals or extremes; simplify it")
+    if scope.time is not None:
+        expression = expression.xreplace({normal_symbol(scope.time): sympy.S.Zero})
+    if has_normals(expression, len(scope.variables)):
+        raise InputError(f"{where}: a normal exists only on the boundary; write integral(f, NAME), or name a side")
     for axis, position in _fixed_positions(expression):
         position, (low, high) = with_values(position, scope.fixed), scope.extent[axis]
         if position.is_number and not low - END_SLACK * (high - low) <= position <= high + END_SLACK * (high - low):

@@ -6,6 +6,7 @@ from sympy.printing.str import StrPrinter
 from ucde.problems.functions import gate, positive
 from ucde.problems.interpolation import Lookup, Table
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import normal_symbol
 from ucde.problems.tabulated import read_tables
 
 MAX_LINES = 12
@@ -36,8 +37,10 @@ def describe(problem: Problem) -> list[str]:
     lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
     for relations in (problem.equations, problem.conditions):
         lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))
+    lines += [anchor.relation.text for anchor in problem.anchors]
+    shape = [f"{name}: {text!s:.70}" for name, text in (problem.source.get("shape") or {}).items()]
     tables = [_table(name, table) for name, table in read_tables(problem.source.get("tables")).items()]
-    for word, items in (("with", values), ("tables", tables), ("reporting", list(problem.quantities))):
+    for word, items in (("inside", shape), ("with", values), ("tables", tables), ("reporting", list(problem.quantities))):
         if items:
             lines.append(f"{word} {', '.join(_shortened(items[:MAX_LINES], len(items)))}")
     return lines
@@ -58,9 +61,11 @@ def _relation(problem: Problem, relation: Relation) -> str:
         zip((*problem.variable_symbols, *problem.parameter_symbols), (*problem.variables, *problem.parameters))
     )
     names |= {term.symbol: problem.describe_term(term) for term in relation.terms}
+    names |= {normal_symbol(axis): f"n_{name}" for axis, name in enumerate(problem.variables)}
     leading = max(relation.terms, key=lambda term: term.orders)
     right, left = (-relation.residual).as_independent(leading.symbol, as_Add=True)
     sides = (-left, right) if left.could_extract_minus_sign() else (left, -right)
     symbols = {symbol: sympy.Symbol(name) for symbol, name in names.items()}
     text = " = ".join(_Printer({"full_prec": False}).doprint(side.xreplace(symbols)) for side in sides)
+    text += "" if relation.part is None else f" where{relation.text.rpartition('where')[2]}"
     return text.replace("**", "^").replace("absolute(", "abs(").replace("maximum(", "max(")

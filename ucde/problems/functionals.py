@@ -1,11 +1,12 @@
 """The parts of an expression that look beyond one point: values at places, integrals, extremes and crossings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import sympy
 
-from ucde.problems.symbols import Place, Term, terms_in, variable_symbol
+from ucde.errors import InputError
+from ucde.problems.symbols import Place, Term, normal_symbol, terms_in, variable_symbol
 
 
 class Functional(sympy.Function):
@@ -27,6 +28,8 @@ class Reading(Functional):
     @classmethod
     def of(cls, term: Term) -> "Reading":
         coordinates = list(map(variable_symbol, range(len(term.orders))))
+        if term.at and term.at.is_named:
+            raise InputError("a value on a named boundary belongs in a condition, or within integral(f, NAME)")
         if term.at is not None:
             coordinates[term.at.axis] = sympy.Float(term.at.position)
         return cls(term.unknown, *term.orders, *coordinates)
@@ -76,6 +79,37 @@ class First(Reduction):
     """Where its body becomes positive."""
 
     gives_position = True
+
+
+class OverSpace(Functional):
+    """Of a body, over a shape or a named boundary.
+
+    The arguments are the body, the number of the boundary or -1, the coordinates, and the normal's components.
+    """
+
+    @classmethod
+    def of(cls, body: sympy.Expr, boundary: Place | None, axes: Sequence[int]) -> "OverSpace":
+        there = {term.symbol: term.moved(None).symbol for term in terms_in([body]) if term.at == boundary}
+        bound = {symbol: sympy.Dummy("index") for symbol in map(variable_symbol, axes)}
+        bound |= {normal_symbol(axis): sympy.Dummy("normal") for axis in axes if boundary}
+        body = with_readings(body.xreplace(there)).xreplace(bound)
+        return cls(body, int(boundary.position) if boundary else -1, *bound.values())
+
+    @property
+    def free_symbols(self) -> set[sympy.Symbol]:
+        return self.args[0].free_symbols - set(self.args[2:])
+
+
+class SpaceIntegral(OverSpace):
+    pass
+
+
+class SpaceMaximum(OverSpace):
+    pass
+
+
+class Total(Functional):
+    """The integral over space, in a condition."""
 
 
 def reduced(name: str, body: sympy.Expr, index: sympy.Symbol, low: sympy.Expr, high: sympy.Expr) -> sympy.Expr:

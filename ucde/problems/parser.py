@@ -1,21 +1,25 @@
 """Text to SymPy expressions, by recursive descent. Nothing is executed."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import sympy
 
-from ucde.problems.choices import Predicate
+from ucde.errors import suggestion
+from ucde.problems.divergence import Divergence, expanded, jump_triggers
 from ucde.problems.files import NUMBER
-from ucde.problems.functionals import Functional, Reading, Reduction, free_axes, reduced, taken_at, with_readings
-from ucde.problems.functions import FUNCTIONS, Switch, gated
+from ucde.problems.functionals import Functional, OverSpace, Reading, Reduction, SpaceIntegral, SpaceMaximum, Total, free_axes, reduced, taken_at, with_readings
+from ucde.problems.functions import FUNCTIONS, gated
 from ucde.problems.interpolation import Table
+from ucde.problems.logic import MAX_DEPTH, MAX_LEVELS, Logic
 from ucde.problems.scope import REDUCTIONS, Flux, Parsed, Scope
 from ucde.problems.symbols import (
+    NAMED,
+    Place,
     Term,
+    normal_of_side,
+    normal_symbol,
     count_levels,
     count_parts,
     terms_in,
@@ -23,10 +27,8 @@ from ucde.problems.symbols import (
     variable_symbol,
     with_values,
 )
-from ucde.problems.tokens import COMPARISONS, MAX_PARTS, NAME, TOO_LARGE, Tokens, is_constant
+from ucde.problems.tokens import MAX_PARTS, NAME, TOO_LARGE, is_constant
 
-MAX_DEPTH = 30
-MAX_LEVELS = 90  # of an expression's tree, which SymPy walks by recursion
 MAX_ORDER = 8
 MAX_OPERATIONS = 500  # of a bracket that is differentiated
 CONSTANTS = {"pi": sympy.pi, "π": sympy.pi}
@@ -34,7 +36,13 @@ KNOWN_REDUCTIONS = {"integral": sympy.Integral, "sum": sympy.Sum}
 
 
 def parse(text: Any, scope: Scope, where: str) -> sympy.Expr:
-    return parse_definition(text, scope, where).expression
+    return expanded(parse_definition(text, scope, where).expression)
+
+
+def parse_predicate(text: Any, scope: Scope, where: str) -> sympy.Expr:
+    """What is 1 where it holds."""
+    parser = _Parser(text, scope, where)
+    return expanded(parser.finish(parser.predicate().indicator))
 
 
 def parse_definition(text: Any, scope: Scope, where: str) -> Parsed:
@@ -50,7 +58,9 @@ def parse_relation(text: Any, scope: Scope, where: str) -> Parsed:
         parser.fail("there is no `=`; write it as `left = right`")
     if not parser.take("=", "=="):
         parser.unexpected()
-    return Parsed(parser.finish(left - parser.sum()), tuple(parser.fluxes))
+    residual = left - parser.sum()
+    part = expanded(parser.predicate().indicator) if parser.take("where") else None
+    return Parsed(parser.finish(residual), tuple(parser.fluxes), part)
 
 
 def _worked_out(argument: sympy.Expr) -> sympy.Expr:
@@ -58,55 +68,11 @@ def _worked_out(argument: sympy.Expr) -> sympy.Expr:
     return argument.evalf() if is_constant(argument) and argument.has(sympy.Function) else argument
 
 
-class _Parser(Tokens):
+class _Parser(Logic):
     def __init__(self, text: Any, scope: Scope, where: str) -> None:
-        super().__init__(text, where)
-        self.scope, self.depth = scope, 0
+        super().__init__(text, scope, where)
         self.defined_parts = 0  # that definitions have brought in
         self.fluxes: dict[Flux, None] = {}
-
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            self.fail(f"it is nested too deeply; the limit is {MAX_DEPTH} levels")
-        yield
-        self.depth -= 1
-
-    def predicate(self) -> Predicate:
-        result = self.conjunction()
-        while self.take("or"):
-            result = self.bounded(result | self.conjunction())
-        return result
-
-    def conjunction(self) -> Predicate:
-        result = self.comparison()
-        while self.take("and"):
-            result = self.bounded(result & self.comparison())
-        return result
-
-    def bounded(self, predicate: Predicate) -> Predicate:
-        """Each further comparison nests the margin once more."""
-        if count_levels(predicate.margin) > MAX_LEVELS:
-            self.fail("it makes too many comparisons at once; split it up")
-        return predicate
-
-    def comparison(self) -> Predicate:
-        """Also a chain, such as 0 < x < 1."""
-        with self.nested():
-            if "not" not in self.scope.names and self.take("not"):
-                return ~self.comparison()
-            if self.peek() == "(" and self.peek(self.separators()[-1] + 1) in ("and", "or", ",", ")", ""):
-                self.take("(")
-                inner = self.predicate()
-                self.close()
-                return inner
-        left, result = self.finite(self.sum()), None
-        while sign := self.take(*COMPARISONS):
-            right = self.finite(self.sum())
-            link = Predicate.comparing(left, sign, right)
-            left, result = right, link if result is None else self.bounded(result & link)
-        return result or self.fail("expected a comparison with <, <=, > or >=, as in x < 1")
 
     def sum(self) -> sympy.Expr:
         parts = [self.product()]
@@ -166,12 +132,16 @@ class _Parser(Tokens):
             return self.choice()
         if is_called and (scope.functionals and name in REDUCTIONS or scope.reductions and name in KNOWN_REDUCTIONS):
             return self.reduction(name)
+        if is_called and scope.anchors and name == "integral" and len(self.separators()) == 1:
+            return Total(expanded(self.arguments()[0]))
         if name in CONSTANTS:
             return CONSTANTS[name]
         for split in (match.start() for match in re.finditer("_", name)):
-            if name[:split] in (*scope.unknowns, *scope.definitions) and scope.axes(name[split + 1 :]):
+            if name[:split] in (*scope.unknowns, *scope.definitions) and (scope.axes(name[split + 1 :]) or name[split:] == "_n"):
                 self.tokens.append(name[split:])
                 return self.named(name[:split])
+        if name.startswith("n_") and name[2:] in scope.variables and len(scope.variables) > 1:
+            return self.placed(normal_symbol(scope.variables.index(name[2:])))
         return self.fail(f"unknown name {name!r}; {scope.remedy(name, is_called)}")
 
     def defined(self, name: str) -> sympy.Expr:
@@ -189,38 +159,46 @@ class _Parser(Tokens):
         return definition.expression
 
     def differentiated(self, expression: sympy.Expr) -> sympy.Expr:
-        axes = []
+        axes, variables = [], range(len(self.scope.variables))
+        if "n" not in self.scope.variables and self.take("_n"):
+            slopes = (total_derivative(expanded(expression), axis) for axis in variables)
+            return sympy.Add(*(normal_symbol(axis) * slope for axis, slope in enumerate(slopes)))
         while self.take("'"):
             if len(self.scope.variables) != 1:
                 self.fail("a prime needs exactly one variable; name the variable, as in u_t or u_xx")
             axes.append(0)
         if self.peek().startswith("_") and self.scope.axes(self.peek()[1:]):
             axes += self.scope.axes(self.tokens.pop()[1:])
-        if len(axes) + max((sum(term.orders) for term in terms_in([expression])), default=0) > MAX_ORDER:
+        if len(axes) + max((sum(term.orders) for term in terms_in([expanded(expression)])), default=0) > MAX_ORDER:
             self.fail(f"the order of a derivative is too large; the limit is {MAX_ORDER}")
         for axis in axes:
             if not expression.is_Symbol:
                 self.require_differentiable(expression, axis)
                 self.fluxes[Flux(axis, expression)] = None
-            expression = total_derivative(expression, axis)
+            is_kept = expression.has(Divergence) or (jump_triggers(expression) and terms_in([expression]))
+            expression = Divergence(expression, axis) if is_kept else total_derivative(expression, axis)
         return expression
 
     def require_differentiable(self, bracket: sympy.Expr, axis: int) -> None:
-        if bracket.has(Reduction):
+        if bracket.has(Reduction, OverSpace, Total):
             self.fail("the derivative of an integral or an extreme is not supported; differentiate inside it")
         if sympy.count_ops(bracket) > MAX_OPERATIONS:
             self.fail("the derivative of its bracket is too large; give the bracket an unknown of its own")
-        triggers = (trigger for switch in bracket.atoms(Switch) for trigger in switch.jump_triggers)
-        if any(total_derivative(trigger, axis) != 0 for trigger in triggers):
-            self.fail(
-                "a step has no derivative, and a coefficient that jumps inside a derivative is not supported; "
-                "give the bracket an unknown of its own, as in q = k*u'"
-            )
+        steps = [trigger for trigger in jump_triggers(bracket) if total_derivative(expanded(trigger), axis) != 0]
+        if steps and not terms_in([bracket]):
+            self.fail("a step has no derivative; differentiate its two sides, as in where(x < 1, a, b)")
+        if terms_in(steps):
+            self.fail("a step has no derivative, and one that moves with an unknown is not supported; smooth it")
 
     def placed(self, expression: sympy.Expr) -> sympy.Expr:
         """Read the `(0)`, `(x=1)` or `(t, 1)` after an unknown or a definition."""
         if self.peek() != "(":
             return expression
+        expression = expanded(expression)
+        if self.peek(2) == ")" and (self.peek(1) in self.scope.boundaries or self.is_stray(self.peek(1))):
+            self.take("(")
+            place = self.boundary()
+            return expression.xreplace({t.symbol: t.moved(t.at or place).symbol for t in terms_in([expression])})
         positions = self.positions(free_axes(expression, len(self.scope.variables)))
         variables, is_local = self.scope.variables, not self.scope.functionals and terms_in([expression])
         for axis, position in positions.items():
@@ -230,10 +208,25 @@ class _Parser(Tokens):
                     f"its arguments go in the order {', '.join(variables)}, delays are not supported, "
                     "and a product needs its `*`"
                 )
+        sides = [Place(axis, float(at)) for axis, at in positions.items() if at.is_number and axis != self.scope.time]
+        if len(sides) == 1 and self.scope.domain and sides[0].position in self.scope.domain[sides[0].axis]:
+            expression = expression.xreplace(normal_of_side(sides[0], self.scope.domain))
         result = self.finite(taken_at(expression, positions)) if positions else expression
-        if is_local and result.has(Reading):
+        if is_local and result.has(Reading) and not self.scope.anchors:
             self.fail(f"a condition holds along a whole side: fix one variable, as in u({variables[0]}=0)")
         return result
+
+    def is_stray(self, name: str) -> bool:
+        """In a PDE, a name alone in brackets can only be meant for a boundary."""
+        return len(self.scope.variables) > 1 and bool(re.fullmatch(NAME, name)) and name not in (*self.scope.names, *CONSTANTS)
+
+    def boundary(self) -> Place:
+        """Read a name and the bracket after it."""
+        name, names = self.tokens.pop(), self.scope.boundaries
+        if name not in names:
+            self.fail(f"no boundary is named {name!r}; {suggestion(name, names) if names else 'name one under `shape`'}")
+        self.close()
+        return Place(NAMED, float(names.index(name)))
 
     def positions(self, free: list[int]) -> dict[int, sympy.Expr]:
         """By axis. Without names they go to all the variables in order, or to those that are `free`."""
@@ -256,13 +249,6 @@ class _Parser(Tokens):
             positions[axis] = self.finite(with_values(with_readings(self.sum()), self.scope.fixed))
         self.close()
         return {axis: position for axis, position in positions.items() if position != variable_symbol(axis)}
-
-    def arguments(self, opening: str = "(") -> list[sympy.Expr]:
-        arguments: list[sympy.Expr] = []
-        while self.take("," if arguments else opening):
-            arguments.append(self.finite(self.sum()))
-        self.close()
-        return arguments
 
     def call(self, name: str) -> sympy.Expr:
         function, arity = FUNCTIONS[name]
@@ -299,8 +285,10 @@ class _Parser(Tokens):
         outer, separators = self.scope, self.separators()
         index_name, index = self.peek(separators[0] + 1), sympy.Dummy("index")
         usage = f"write {name}(expression, index, low, high)" + f", or {name}(expression)" * outer.functionals
-        if len(separators) == 2 and name == "integral" and outer.functionals:
-            self.fail(f"no boundary is named {index_name!r}; {usage}")
+        if len(separators) == 2 and name in ("integral", "maximum", "minimum") and outer.functionals:
+            self.take("(")
+            body = expanded(self.finite(self.sum()))
+            return self.over_space(name, body, self.boundary() if self.take(",") else self.unexpected())
         if len(separators) != 4 and not (len(separators) == 1 and outer.functionals):
             self.fail(usage)
         if len(separators) == 4 and outer.functionals and index_name in outer.variables:
@@ -308,7 +296,7 @@ class _Parser(Tokens):
         elif len(separators) == 4:
             self.scope = replace(outer, parameters={**outer.parameters, index_name: index})
         self.take("(")
-        body = self.finite(self.predicate().margin if name == "first" else self.sum())
+        body = expanded(self.finite(self.predicate().margin if name == "first" else self.sum()))
         limits = self.arguments(",")
         self.scope = outer
         if not limits:
@@ -321,11 +309,17 @@ class _Parser(Tokens):
         variables = self.scope.variables
         axes = free = free_axes(body, len(variables))
         if name == "integral":
-            axes = [axis for axis in range(len(variables)) if axis != self.scope.time]
+            axes = self.scope.space
         if name == "integral" and not {*axes} <= {*free} and with_readings(body).has(Reading):
             self.fail("the integrand does not vary over the whole space; write integral(f, variable, low, high)")
         if name in ("argmax", "argmin", "first") and len(free) != 1:
             self.fail(f"{name} needs one free variable, not {len(free)}; write {name}(..., variable, low, high)")
+        if self.scope.boundaries and {*self.scope.space} <= {*axes}:
+            body, axes = self.over_space(name, body, None), [axis for axis in axes if axis == self.scope.time]
         for axis in reversed(axes):
             body = reduced(name, body, variable_symbol(axis), *map(sympy.Float, self.scope.domain[axis]))
         return body
+
+    def over_space(self, name: str, body: sympy.Expr, boundary: Place | None) -> sympy.Expr:
+        sign = -1 if name == "minimum" else 1
+        return sign * (SpaceIntegral if name == "integral" else SpaceMaximum).of(sign * body, boundary, self.scope.space)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
@@ -11,6 +11,9 @@ import sympy
 from ucde.problems.priors import Prior
 from ucde.problems.scope import Flux
 from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
+
+if TYPE_CHECKING:
+    from ucde.problems.shapes.geometry import Geometry
 
 Box = tuple[tuple[float, float], ...]
 TIME_NAMES = ("t", "time")
@@ -23,6 +26,8 @@ class Relation:
     text: str
     residual: sympy.Expr
     fluxes: tuple[Flux, ...] = ()
+    conservative: sympy.Expr | None = None  # the residual with each `Divergence` in it kept, if it has any
+    part: sympy.Expr | None = None  # 1 on the part of its boundary where a condition holds
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -31,6 +36,17 @@ class Relation:
     @cached_property
     def places(self) -> tuple[Place, ...]:
         return tuple(sorted({term.at for term in self.terms if term.at}))
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """A condition that fixes a level: at a `point` of space, or else on the integral of its one term.
+
+    Its terms have no place. The residual of the second kind is the term minus the integral that it must have.
+    """
+
+    relation: Relation
+    point: tuple[float, ...] | None
 
 
 @dataclass(frozen=True)
@@ -58,6 +74,24 @@ class Problem:
     source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
     is_surveyed: bool = False  # whoever posed it has ruled out narrow features along the solution
     quantities: Mapping[str, sympy.Expr] = field(default_factory=dict)  # in which every term is a `Reading`
+    boundaries: tuple[str, ...] = ()  # the names of the shape's entries
+    shaped: frozenset[int] = frozenset()  # the axes on which the shape depends
+    geometry: "Geometry | None" = None  # if there is a shape, a curved interface, or a condition on part of a side
+    anchors: tuple[Anchor, ...] = ()
+
+    @property
+    def space(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.variables)) if axis != self.time)
+
+    @property
+    def has_materials(self) -> bool:
+        return any(equation.conservative is not None for equation in self.equations)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Whether the shape holds each point. Any point counts if there is no shape."""
+        if not self.boundaries or not self.geometry:
+            return np.ones(len(points), bool)
+        return self.geometry.contains(points[:, self.space])
 
     @property
     def is_ode(self) -> bool:
@@ -111,7 +145,7 @@ class Problem:
     def origin(self, axis: int) -> float | None:
         """The one position on this axis at which all its conditions are given, if there is one."""
         positions = {place.position for condition in self.conditions_on(axis) for place in condition.places}
-        return positions.pop() if len(positions) == 1 else None
+        return positions.pop() if len(positions) == 1 and axis not in self.shaped else None
 
     @cached_property
     def start(self) -> float | None:
@@ -127,4 +161,6 @@ class Problem:
         return f"{name}({self.describe_place(term.at)})" if term.at else name
 
     def describe_place(self, place: Place) -> str:
+        if place.is_named:
+            return self.boundaries[int(place.position)]
         return f"{self.variables[place.axis]}={place.position:.15g}"

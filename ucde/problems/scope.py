@@ -1,7 +1,7 @@
 """The names that an expression may use, and advice on one that it may not."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
@@ -28,6 +28,7 @@ class Parsed:
 
     expression: sympy.Expr
     fluxes: tuple[Flux, ...] = ()
+    part: sympy.Expr | None = None  # of a condition that ends in `where ...`: 1 where it holds
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ class Scope:
     domain: Sequence[tuple[float, float]] = ()  # over which those run
     extent: Sequence[tuple[float, float]] = ()  # on which the solution is known
     time: int | None = None  # the axis of a PDE that is not part of its space
+    boundaries: Sequence[str] = ()  # the names of the shape's entries
+    anchors: bool = False  # values at a point, and integral(u), as a PDE's conditions may have
+    polygon: Callable[[list[list[sympy.Expr]]], sympy.Expr] | None = None  # from its corners, where one may stand
+
+    @property
+    def space(self) -> list[int]:
+        return [axis for axis in range(len(self.variables)) if axis != self.time]
 
     @property
     def names(self) -> list[str]:
@@ -57,6 +65,10 @@ class Scope:
     def remedy(self, name: str, is_called: bool) -> str:
         if name in REDUCTIONS and is_called:
             return f"{name}(...) belongs under `quantities`; the larger or smaller of two values is max or min"
+        if name == "polygon":
+            return "polygon(...) belongs under `shape`"
+        if name in self.boundaries:
+            return f"a boundary's name stands alone in brackets, as in u({name})"
         if name in (*FUNCTIONS, "where"):
             return f"call it with brackets, as in {name}(x)"
         names = "|".join(map(re.escape, (*self.unknowns, *self.variables)))

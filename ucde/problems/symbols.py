@@ -2,19 +2,25 @@
 
 import struct
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import sympy
 
+NAMED = 9  # in place of an axis. The position is then the number of an entry of the shape
+
 
 @dataclass(frozen=True, order=True)
 class Place:
-    """A point of an ODE's domain, or a side of a PDE's."""
+    """A point of an ODE's domain, or a side or a named boundary of a PDE's."""
 
     axis: int
     position: float
+
+    @property
+    def is_named(self) -> bool:
+        return self.axis == NAMED
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,24 @@ def variable_symbol(axis: int) -> sympy.Symbol:
 
 def parameter_symbol(index: int) -> sympy.Symbol:
     return sympy.Symbol(f"p{index}")
+
+
+def normal_symbol(axis: int) -> sympy.Symbol:
+    return sympy.Symbol(f"n{axis}")
+
+
+def polygon_symbol(index: int) -> sympy.Symbol:
+    """It is 1 inside that polygon, and 0 outside."""
+    return sympy.Symbol(f"g{index}")
+
+
+def has_normals(expression: sympy.Expr, axes: int) -> bool:
+    return not expression.free_symbols.isdisjoint(map(normal_symbol, range(axes)))
+
+
+def normal_of_side(place: Place, domain: Sequence[tuple[float, float]]) -> dict[sympy.Symbol, sympy.Expr]:
+    sign = 1 if place.position > sum(domain[place.axis]) / 2 else -1
+    return {normal_symbol(axis): sympy.Integer(sign * (axis == place.axis)) for axis in range(len(domain))}
 
 
 @cache
