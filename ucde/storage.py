@@ -31,6 +31,7 @@ KINDS = {
     "nlm": "ucde.uncertainty.nlm:LinearPosterior",
     "der": "ucde.uncertainty.der:EvidentialPosterior",
     "laplace": "ucde.uncertainty.laplace:LaplacePosterior",
+    "patch_laplace": "ucde.uncertainty.laplace_patches:PatchLaplacePosterior",
     "ensemble": "ucde.uncertainty.ensemble:EnsemblePosterior",
     "chain": "ucde.uncertainty.sampled:ChainPosterior",
     "error_aware": "ucde.uncertainty.error_aware:ErrorAwarePosterior",

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from ucde.neural.error.estimate import estimate_error
-from ucde.neural.error.field import grid_points
 from ucde.neural.solution import Solution
 
 STRIP, SQUARE = {"t": [0, 1], "x": [0, 1]}, {"x": [0, 1], "y": [0, 1]}
@@ -44,10 +43,11 @@ def test_the_estimate_is_the_true_error(problem, untrained, name, transform):
     text, truth = CASES[name]
     solution = Solution((untrained(problem(*text), transform),))
     estimate = estimate_error(solution)
-    points = grid_points(estimate.grid, np.empty(0))
+    points = np.random.default_rng(0).uniform(*np.transpose(solution.problem.domain), (400, len(text[2])))
+    points = estimate.grid[0][:, None] if solution.problem.is_ode else points
     error = truth(*points.T) - solution.values(points)[:, 0]
-    assert np.linalg.norm(estimate.error.ravel() - error) < 0.01 * np.linalg.norm(error)
-    assert np.all(estimate.deviation.ravel() >= 0.9 * np.abs(error) - 1e-13)
+    assert np.linalg.norm(estimate.error_at(points)[:, 0] - error) < 0.01 * np.linalg.norm(error)
+    assert np.all(estimate.deviation_at(points)[:, 0] >= 0.9 * np.abs(error) - 1e-13)
 
 
 def test_a_turn_between_the_nodes_is_not_missed(problem, untrained):

@@ -9,7 +9,6 @@ from ucde.neural.models.builtin import mlp
 from ucde.neural.models.jets import streams_for
 from ucde.neural.models.module import ModuleNetwork
 from ucde.neural.models.network import Flip
-from ucde.neural.models.smoothness import has_jumps
 from ucde.neural.models.tanh import TanhNetwork
 from ucde.settings.targets import Target
 
@@ -120,11 +119,3 @@ class Branching(nn.Linear):
 def test_a_network_that_cannot_serve_says_why(make, cause):
     with pytest.raises(InputError, match=cause):
         built(make)
-
-
-@pytest.mark.parametrize(("activation", "highest"), [("relu", 1), ("elu", 2), ("silu", 4), ("sin", 4)])
-def test_the_derivatives_that_an_activation_lacks_are_found(activation, highest):
-    network, weights = built(mlp, width=16, depth=2, activation=activation)
-    box = np.array([[-1.0, -1], [1, 1]])
-    found = [has_jumps(network, 5 * weights, box, 1, order) for order in range(1, 5)]
-    assert found == [order > highest for order in range(1, 5)]

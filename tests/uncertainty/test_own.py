@@ -84,11 +84,14 @@ def test_an_odes_band_takes_in_the_kinks_of_relu():
     assert holds(posterior, np.exp(-T)) > 1e-3
 
 
-def test_a_pdes_band_is_infinite_for_a_network_with_kinks():
-    network = {"name": "mlp", "activation": "relu", "width": 8}
-    posterior = ucde.train("poisson", network=network, optimizer={"epochs": 3})
-    assert np.isinf(posterior.predict([[0.4, 0.3]])["std"]).all()
-    assert "lacks the derivative of order 2" in posterior.report.warnings[0]
+@pytest.mark.parametrize(
+    ("network", "optimizer"), [("relu", "gauss_newton"), ("sin", "adam"), (None, "adam"), (None, "lbfgs")]
+)
+def test_a_pdes_band_serves_any_network_and_optimiser(network, optimizer):
+    network = {"name": "mlp", "activation": network, "width": 8} if network else "patches"
+    posterior = ucde.train("heat", network=network, optimizer={"name": optimizer, "epochs": 10})
+    t, x = np.random.default_rng(0).uniform(0, [1.5, 1], (300, 2)).T
+    assert holds(posterior, np.exp(-0.4 * np.pi**2 * t) * np.sin(np.pi * x), np.c_[t, x]) > 1e-4
 
 
 @pytest.mark.parametrize("method", ["bbb", "flipout", "nlm", "der", "laplace", "ensemble", "hmc"])

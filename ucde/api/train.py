@@ -6,7 +6,7 @@ from typing import Any
 from ucde.errors import InputError
 from ucde.filters.other_solutions import warn_of_other_solutions
 from ucde.neural.focus import Focus
-from ucde.neural.training import TOLERANCE, default_budget
+from ucde.neural.training import TOLERANCE, default_budget, gains_from_gpu
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
@@ -40,7 +40,10 @@ def train(
     require_one_solution(checked)
     if layers := boundary_layers(checked, checked.parameter_values()):
         checked = layers.problem
-    device, shared = device_named(chosen.device), None if cache is None or chosen.is_watched else Path(cache)
+    device, shared = (
+        device_named(chosen.device, gains_from_gpu(checked, chosen)),
+        None if cache is None or chosen.is_watched else Path(cache),
+    )
     waiting = [read_checkpoint(chosen.ckpt_path)] if chosen.ckpt_path else []
 
     def run(settings: TrainSettings, focus: Focus | None = None, part: Problem = checked) -> Posterior:

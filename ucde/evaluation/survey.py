@@ -13,6 +13,7 @@ from ucde.posterior import POINTS_PER_CHUNK, Posterior
 from ucde.problems.problem import Problem
 
 POINTS_PER_AXIS = {1: 201, 2: 81, 3: 19, 4: 9}  # across the domain, by the number of variables
+INNER_VALUES, VARIED_OTHERS = (0.3, 0.62), 6  # in more variables: shares of an axis, and how many axes take both
 MAX_ROWS = 200_000
 MAX_CURVE_POINTS = 13_000
 SMOOTH = 0.02  # the largest second difference of a curve, against its range, that needs no finer grid
@@ -69,12 +70,22 @@ class Survey:
 
 def survey_solution(posterior: Posterior, reference: Reference | None) -> Survey:
     problem = posterior.problem
+    if len(problem.variables) not in POINTS_PER_AXIS:
+        return survey_on(posterior, reference, _sparse_axes(problem))
     count = POINTS_PER_AXIS[len(problem.variables)]
     if problem.is_ode:
         count = _resolving_count(posterior, count)
     return survey_on(
         posterior, reference, [axis_points(problem, axis, count) for axis in range(len(problem.variables))]
     )
+
+
+def _sparse_axes(problem: Problem) -> list[Array]:
+    """A full grid over the first two variables, and a few inner values of each of the others."""
+    axes = [axis_points(problem, axis, POINTS_PER_AXIS[4]) for axis in (0, 1)]
+    for axis, (low, high) in enumerate(problem.domain[2:]):
+        axes.append(low + (high - low) * np.array(INNER_VALUES[: 2 if axis < VARIED_OTHERS else 1]))
+    return axes
 
 
 def survey_on(posterior: Posterior, reference: Reference | None, axes: Sequence[Array]) -> Survey:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ucde.neural.error.estimate import Estimate, estimate_error
+from ucde.neural.error.base import Estimate
+from ucde.neural.error.estimate import estimate_error, serves_all_parameters
+from ucde.neural.error.grid import GridEstimate
 from ucde.neural.models.tanh import TanhNetwork
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Training
@@ -70,10 +72,11 @@ class Context:
         count = len(problem.priors)
         corners = 0.5 + 0.36 * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
         values = focus.values(problem, corners) if count else corners
-        estimates = [estimate_error(solution, uncertain=row) for row in values]
-        for estimate in estimates:
-            self.budget.spend(
-                2e-3 * len(solution.windows)
-                + (4e-6 if problem.is_ode else 1e-5 if len(problem.variables) == 2 else 5e-5) * estimate.error.size
-            )
+        estimates = []
+        for row in values:
+            estimates.append(estimate := estimate_error(solution, uncertain=row, budget=self.budget))
+            if isinstance(estimate, GridEstimate):
+                self.budget.spend(2e-3 * len(solution.windows) + 4e-6 * estimate.error.size)
+            if serves_all_parameters(estimate):
+                break
         return max(estimates, key=lambda estimate: estimate.relative)

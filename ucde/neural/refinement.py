@@ -9,8 +9,7 @@ import numpy as np
 from ucde.neural.context import Context
 from ucde.neural.domain.resampling import Sampler
 from ucde.neural.domain.sampling import box_points
-from ucde.neural.error.estimate import Estimate
-from ucde.neural.error.sources import check_sources
+from ucde.neural.error.base import Estimate
 from ucde.neural.models.building import build_network
 from ucde.neural.models.jets import streams_for
 from ucde.neural.optimizers.descent import Training
@@ -71,8 +70,6 @@ def refine(context: Context, whole: Window) -> Training[tuple[Solution, Estimate
     probe = box_points(whole, 512, context.rng)
     check_finite(whole, probe)
     checks = _Checks(context)
-    if not whole.problem.is_ode:
-        check_sources(whole.plan)
     while not (yield from _attempt(context, replace(whole, scales=natural_scales(whole, probe)), probe, checks)):
         checks.error_per_residual = _Checks.error_per_residual
     assert checks.best is not None

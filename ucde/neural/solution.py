@@ -1,38 +1,40 @@
 """The first stage's result: windows that tile the domain."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ucde.neural.domain.sampling import box_points
 from ucde.neural.focus import Focus
+from ucde.neural.model import Model
 from ucde.neural.models.building import saved_network
-from ucde.neural.models.jets import jet_of
-from ucde.neural.models.tanh import TanhNetwork
-from ucde.neural.scaling import rms
 from ucde.neural.transforms.enforcement import plan_enforcement
-from ucde.neural.window import Window, whole_domain
+from ucde.neural.window import Enforcement, Window
 from ucde.posterior import State
 from ucde.problems.crossings import Crossings, has_crossings
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 
-FRAME_POINTS = 256
-
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Solution(Model):
     """Each window comes after its `previous`. All have the same network, and the outermost ones extrapolate."""
 
     windows: tuple[Window, ...]
 
     @property
-    def problem(self) -> Problem:
-        return self.windows[0].problem
+    def plan(self) -> Enforcement:
+        return self.windows[0].plan
+
+    @property
+    def focus(self) -> Focus:
+        return self.windows[0].focus
+
+    @property
+    def device(self) -> torch.device:
+        return self.windows[0].weights.device
 
     @cached_property
     def _by_position(self) -> tuple[np.ndarray, np.ndarray]:
@@ -45,13 +47,9 @@ class Solution:
         """Where windows meet along the first axis, in order."""
         return self._by_position[1]
 
-    def split(self, points: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """The index of each window that holds any of the points, and those points' rows."""
+    def owners(self, points: np.ndarray) -> np.ndarray:
         order, joins = self._by_position
-        owners = order[np.searchsorted(joins, points[:, 0], side="right")]
-        rows = np.argsort(owners, kind="stable")
-        for group in np.split(rows, np.flatnonzero(np.diff(owners[rows])) + 1):
-            yield int(owners[group[0]]), group
+        return order[np.searchsorted(joins, points[:, 0], side="right")]
 
     def evaluate(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
         """As (terms, points)."""
@@ -59,30 +57,6 @@ class Solution:
         for index, rows in self.split(points):
             result[:, rows] = self.windows[index].evaluate(points[rows], terms)
         return result
-
-    def values(self, points: np.ndarray) -> np.ndarray:
-        """As (points, unknowns)."""
-        return self.evaluate(points, self.windows[0].value_terms).T
-
-    @cached_property
-    def _frame(self) -> Window:
-        """The whole domain, with outputs scaled by how far this solution is from the starting curve."""
-        first = self.windows[0]
-        network = TanhNetwork((len(self.problem.inputs), len(first.scales)))
-        whole = replace(whole_domain(first.plan, first.focus), network=network, weights=first.weights)
-        points = box_points(whole, FRAME_POINTS, np.random.default_rng(0))
-        departure = rms(self.values(points).T - whole.lift(points, whole.value_terms))
-        return replace(whole, scales=departure) if first.plan.scaling else whole
-
-    def enforced(self, points: np.ndarray) -> Callable[[Callable[[Tensor], Tensor]], Tensor]:
-        """Turns any network on the whole domain into values (points, unknowns) that meet the conditions."""
-        stencil = self._frame.stencil(points, self._frame.value_terms)
-
-        def values(network: Callable[[Tensor], Tensor]) -> Tensor:
-            part = stencil.linear_part(lambda reading: jet_of(network, reading.inputs, reading.streams))
-            return (stencil.offset + part).T
-
-        return values
 
     def crossings(self, edges: np.ndarray, uncertain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where an ODE's solution meets steps and pulses that depend on the unknowns."""

@@ -1,7 +1,6 @@
 """Stage 1: minimise the residual until the estimated error meets the tolerance."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,33 +9,44 @@ import torch
 from ucde.errors import InputError
 from ucde.neural.context import Context
 from ucde.neural.domain.sampling import box_points
-from ucde.neural.error.estimate import Estimate, why_no_estimate
-from ucde.neural.error.pde import time_axis
+from ucde.neural.domain.space import Space, time_axis
+from ucde.neural.error.base import Estimate
+from ucde.neural.error.estimate import fits_patches, saved_estimate
+from ucde.neural.error.patches import PatchEstimate
 from ucde.neural.focus import Focus
+from ucde.neural.model import Model
+from ucde.neural.models.building import build_network
 from ucde.neural.optimizers.budget import GPU_SPEED, Budget
 from ucde.neural.optimizers.descent import Training, finish
-from ucde.neural.windows.marching import march
-from ucde.neural.windows.retraining import retrain
-from ucde.neural.windows.two_point import solve_two_point
+from ucde.neural.patches.adaptation import DEGREES, Adaptation
+from ucde.neural.patches.basis import Units
+from ucde.neural.patches.retraining import retrain_patches
+from ucde.neural.patches.solution import PatchSolution
 from ucde.neural.refinement import refine
+from ucde.neural.scaling import check_finite
 from ucde.neural.solution import Solution
 from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.neural.window import Window, whole_domain
+from ucde.neural.windows.marching import march
+from ucde.neural.windows.retraining import retrain
+from ucde.neural.windows.two_point import solve_two_point
 from ucde.posterior import State
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
+from ucde.settings.networks import Patches
 from ucde.settings.train import FirstStageSettings, Optimizer
 
 MAX_UNKNOWNS = 200
 TOLERANCE = 1e-6
-BUDGET, FIRST_ORDER_BUDGET, PDE_BUDGET, LONG_BUDGET = 40.0, 10.0, 55.0, 320.0
+BUDGET, FIRST_ORDER_BUDGET, PDE_BUDGET, LONG_BUDGET = 40.0, 10.0, 80.0, 320.0
+GPU_WEIGHTS = 10_000  # of a network on an ODE. A PDE has ten times the points. An assumption, not a measurement
 SPENT = 0.8  # of the budget: training stops before a round that it cannot afford
 USELESS_ERROR = 0.1  # beyond it the linearisation behind the estimate cannot be trusted either
 
 
 @dataclass(frozen=True)
 class FirstStage:
-    solution: Solution
+    solution: Model
     estimate: Estimate  # for a bundle, at the worst of the parameter values that were checked
     tolerance: float
     seconds: float
@@ -44,12 +54,11 @@ class FirstStage:
 
     @property
     def device(self) -> torch.device:
-        return self.solution.windows[0].weights.device
+        return self.solution.device
 
     def points(self, count: int) -> np.ndarray:
         """Spread over the training domain, and the same at each call."""
-        first = self.solution.windows[0]
-        return box_points(whole_domain(first.plan, first.focus), count, np.random.default_rng(0))
+        return _spread(self.solution, count)
 
     def state(self) -> State:
         return {
@@ -62,9 +71,25 @@ class FirstStage:
 
     @classmethod
     def from_state(cls, problem: Problem, state: State, device: torch.device | str = "cpu") -> "FirstStage":
-        solution = Solution.from_state(problem, state["solution"], device)
-        estimate = Estimate.from_state(state["estimate"])
+        solution = saved_model(problem, state["solution"], device)
+        estimate = saved_estimate(solution, state["estimate"])
         return cls(solution, estimate, state["tolerance"], state["seconds"], state.get("failure"))
+
+
+def saved_model(problem: Problem, state: State, device: torch.device | str = "cpu") -> Model:
+    return (PatchSolution if "patches" in state else Solution).from_state(problem, state, device)
+
+
+def _spread(model: Model, count: int) -> np.ndarray:
+    return box_points(whole_domain(model.plan, model.focus), count, np.random.default_rng(0))
+
+
+def gains_from_gpu(problem: Problem, settings: FirstStageSettings) -> bool:
+    """An ODE's windows, and patches in two variables, make matrices too small to repay a GPU's launches."""
+    if source := settings.network_target:
+        network, _ = build_network(source, len(problem.inputs), len(problem.unknowns), 0, torch.device("cpu"))
+        return network.size >= GPU_WEIGHTS / (1 if problem.is_ode else 10)
+    return not problem.is_ode and (len(problem.inputs) > 2 or not _takes_patches(problem, settings))
 
 
 def default_budget(problem: Problem, settings: FirstStageSettings) -> float:
@@ -75,24 +100,25 @@ def default_budget(problem: Problem, settings: FirstStageSettings) -> float:
 
 
 def train_first_stage(
-    problem: Problem, settings: FirstStageSettings, device: torch.device, focus: Focus | None = None
+    problem: Problem,
+    settings: FirstStageSettings,
+    device: torch.device,
+    focus: Focus | None = None,
+    is_varied: bool = False,
 ) -> Training[FirstStage]:
+    """With `is_varied` a PDE's patches lie at random, as an ensemble's members need."""
     if len(problem.unknowns) > MAX_UNKNOWNS:
         raise InputError(
             f"the problem is too large for a network: the limit is {MAX_UNKNOWNS} unknowns; use `ucde solve`"
         )
     began, context = time.perf_counter(), _context(problem, settings, device)
     whole = whole_domain(plan_enforcement(problem, settings.transform.name, settings.scaling), focus)
-    adapt = _adaptation(problem, settings)
-    if adapt is refine or (settings.optimizer.name == "gauss_newton" and not settings.optimizer.epochs):
-        solution, estimate = yield from adapt(context, whole)
+    if _takes_patches(problem, settings):
+        solution, estimate = yield from _on_patches(context, whole, is_varied)
     else:
-        plain = settings.model_copy(update={"optimizer": Optimizer(), "budget": None})
-        laid_out, estimate = finish(adapt(_context(problem, plain, device), whole))
-        solution = yield from retrain(context, laid_out, estimate.sizes)
-        estimate = context.estimate(solution)
+        solution, estimate = yield from _on_windows(context, whole)
     is_useful = estimate.relative <= max(USELESS_ERROR, 3 * context.tolerance)
-    failure = None if is_useful else why_no_estimate(solution) or _no_convergence(context, problem, estimate)
+    failure = None if is_useful else _no_convergence(context, solution, estimate)
     return FirstStage(solution, estimate, context.tolerance, time.perf_counter() - began, failure)
 
 
@@ -101,22 +127,62 @@ def _context(problem: Problem, settings: FirstStageSettings, device: torch.devic
     return Context(settings, settings.tolerance or TOLERANCE, budget, np.random.default_rng([settings.seed, 1]), device)
 
 
-def _adaptation(
-    problem: Problem, settings: FirstStageSettings
-) -> Callable[[Context, Window], Training[tuple[Solution, Estimate]]]:
-    if settings.network_target:
-        return refine
-    if problem.start is not None:
-        return march
-    return solve_two_point if len(problem.inputs) == 1 and (settings.patches.depth or 1) == 1 else refine
+def _takes_patches(problem: Problem, settings: FirstStageSettings) -> bool:
+    """A width or a depth asks for one deep network."""
+    return not problem.is_ode and settings.network == Patches() and fits_patches(problem, len(problem.priors))
 
 
-def _no_convergence(context: Context, problem: Problem, estimate: Estimate) -> str:
+def _layout_context(context: Context, problem: Problem) -> Context | None:
+    """Under any optimiser but the default, patches are first laid out by that."""
+    settings = context.settings
+    if settings.optimizer.name == "gauss_newton" and not settings.optimizer.epochs:
+        return None
+    return _context(problem, settings.model_copy(update={"optimizer": Optimizer(), "budget": None}), context.device)
+
+
+def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tuple[Model, Estimate]]:
+    space, settings, layout = (
+        Space(whole.problem, whole.focus),
+        context.settings,
+        _layout_context(context, whole.problem),
+    )
+    check_finite(whole, box_points(whole, 64, context.rng))
+    basis = Units.drawn(len(space.box), DEGREES[len(space.box)][0], context.rng, context.device)
+
+    def guess(positions: np.ndarray) -> np.ndarray:
+        return whole.lift(space.inputs(positions), whole.value_terms)
+
+    mesh = space.first_mesh(context.rng if is_varied else None)
+    passes = Adaptation(space, basis, (layout or context).budget, guess, settings.transform.weight, mesh).run(
+        context.tolerance
+    )
+    outcome = finish(passes) if layout else (yield from passes)
+    solution = PatchSolution(whole.plan, space, outcome.fields, outcome.sizes)
+    if not layout:
+        return solution, PatchEstimate.of(solution, space, outcome)
+    solution = yield from retrain_patches(solution, settings, context.budget, context.tolerance)
+    return solution, PatchEstimate.of(solution, space, outcome).measured(outcome.lengths, np.empty(0))
+
+
+def _on_windows(context: Context, whole: Window) -> Training[tuple[Model, Estimate]]:
+    problem, settings = whole.problem, context.settings
+    is_shallow = len(problem.inputs) == 1 and not settings.network_target and (settings.patches.depth or 1) == 1
+    if settings.network_target or (problem.start is None and not is_shallow):
+        return (yield from refine(context, whole))
+    adapt = march if problem.start is not None else solve_two_point
+    if not (layout := _layout_context(context, problem)):
+        return (yield from adapt(context, whole))
+    laid_out, estimate = finish(adapt(layout, whole))
+    solution = yield from retrain(context, laid_out, estimate.sizes)
+    return solution, context.estimate(solution)
+
+
+def _no_convergence(context: Context, model: Model, estimate: Estimate) -> str:
     """A large estimate shows no cause: that of a poor fit may be vast on a well-posed problem."""
-    sizes = np.where(estimate.sizes > 0, estimate.sizes, np.inf)
-    shares = np.nan_to_num((estimate.deviation.T / sizes).T)
-    unknown, *nodes = np.unravel_index(shares.argmax(), shares.shape)
-    place = ", ".join(f"{name}={axis[node]:.3g}" for name, axis, node in zip(problem.variables, estimate.grid, nodes))
+    problem, points = model.problem, _spread(model, 2048)
+    shares = np.nan_to_num(estimate.deviation_at(points) / np.where(estimate.sizes > 0, estimate.sizes, np.inf))
+    row, unknown = np.unravel_index(shares.argmax(), shares.shape)
+    place = ", ".join(f"{name}={value:.3g}" for name, value in zip(problem.variables, points[row]))
     epochs = context.settings.optimizer.epochs
     is_spent = not epochs and context.budget.spent > SPENT * context.budget.total
     ending = "its epochs ended" if epochs else "the budget ran out" if is_spent else "progress stopped"
@@ -128,7 +194,7 @@ def _no_convergence(context: Context, problem: Problem, estimate: Estimate) -> s
         "shorten the domain": time_axis(problem) is not None,
         "give a `guess`": problem.start is None and not is_linear(problem.equations),
         "use `ucde solve`": problem.is_ode,
-        "check the signs and each condition's side": not problem.is_ode,
+        "check the signs and each condition's side": not (problem.is_ode or is_spent or epochs),
     }
     return (
         f"training did not converge: {ending} at an estimated "

@@ -1,7 +1,7 @@
 """One network on one box of the domain, wrapped in the transform that enforces its conditions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import factorial, prod
@@ -11,7 +11,7 @@ import sympy
 import torch
 from torch import Tensor
 
-from ucde.neural.domain.sampling import distinct_rows, placed, unit_points
+from ucde.neural.domain.sampling import box_points, distinct_rows, placed, unit_points
 from ucde.neural.focus import Focus
 from ucde.neural.models.jets import Streams, streams_for
 from ucde.neural.models.network import Network
@@ -49,6 +49,13 @@ class Enforcement:
     soft: tuple[Relation, ...]  # these join the loss
     scaling: bool = True  # without it, outputs, residuals and the exponential are in the user's own units
 
+    @cached_property
+    def pinned(self) -> list[tuple[int, Place]]:
+        """The unknowns whose value the problem's conditions fix exactly, and where."""
+        singles = [c.coefficients[0][0] for c in self.linear if len(c.coefficients) == 1]
+        exact = self.transform != "penalty"
+        return [(term.unknown, term.at) for term in singles if exact and term.at and not any(term.orders)]
+
 
 @dataclass(frozen=True, eq=False)
 class Window:
@@ -62,6 +69,9 @@ class Window:
     previous: "Window | None" = None  # whose final state this window starts from
     network: Network = TanhNetwork((0,))
     weights: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.float64))
+    base: Callable[[np.ndarray, Sequence[Term]], np.ndarray] | None = (
+        None  # a solution to correct, in place of the lift
+    )
 
     @property
     def problem(self) -> Problem:
@@ -109,19 +119,15 @@ class Window:
         assert place is not None
         return float((place.position - self.origin[place.axis]) / self.length[place.axis]) + 0.0
 
-    def pinned(self) -> list[tuple[int, Place]]:
-        """The unknowns whose value the problem's conditions fix exactly, and where."""
-        singles = [c.coefficients[0][0] for c in self.plan.linear if len(c.coefficients) == 1]
-        exact = self.plan.transform != "penalty"
-        return [(term.unknown, term.at) for term in singles if exact and term.at and not any(term.orders)]
-
     def lift(self, points: np.ndarray, terms: Sequence[Term], first_axis: int = 0) -> np.ndarray:
         """The guess or zero, corrected to meet the conditions on the axes from `first_axis`, as (terms, points)."""
         problem, axis = self.problem, first_axis
+        if self.base:
+            return self.base(points, terms)
         if axis == len(self.origin):
             if self.previous or not problem.guess:
                 return np.zeros((len(terms), len(points)))
-            guesses = [_derivative(problem.guess.get(term.unknown, sympy.S.Zero), term.orders) for term in terms]
+            guesses = [partial_derivative(problem.guess.get(term.unknown, sympy.S.Zero), term.orders) for term in terms]
             return at_points(problem, guesses, points)
         result = self.lift(points, terms, axis + 1)
         transform = self._transform(axis, enforced_only=False)
@@ -144,7 +150,9 @@ class Window:
             orders = np.array([term.orders for term in self._carried_terms])
             return self.previous.final_state(points[:, 1:]) * self.length[0] ** orders
         conditions = self._conditions(axis)
-        gaps = at_points(self.problem, [_derivative(condition.data, along_side) for condition in conditions], points)
+        gaps = at_points(
+            self.problem, [partial_derivative(condition.data, along_side) for condition in conditions], points
+        )
         if axis + 1 < len(self.origin) or self.problem.guess:
             for gap, condition in zip(gaps, conditions):
                 for term, value in condition.coefficients:
@@ -172,6 +180,14 @@ class Window:
             ends = np.hstack([np.full((len(distinct), 1), window.origin[0] + window.length[0]), distinct])
             window._final_states[key] = window.evaluate(ends, window._carried_terms)
         return self._final_states[key][:, index]
+
+    @property
+    def data_points(self) -> int:
+        """How many values determine the network: one for each weight."""
+        return self.network.size // self.network.outputs
+
+    def points(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return box_points(self, count, rng)
 
     def importance(self, points: np.ndarray) -> np.ndarray | float:
         """How much each point's parameters count, with a mean of one."""
@@ -277,7 +293,7 @@ class Window:
 
 
 @lru_cache(maxsize=4096)
-def _derivative(expression: sympy.Expr, orders: tuple[int, ...]) -> sympy.Expr:
+def partial_derivative(expression: sympy.Expr, orders: tuple[int, ...]) -> sympy.Expr:
     for axis, order in enumerate(orders):
         for _ in range(order):
             expression = expression.diff(variable_symbol(axis))

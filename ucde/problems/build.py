@@ -41,7 +41,7 @@ KEYS = (
     "quantities",
 )
 RESULT_COLUMNS = ("unknown", "mean", "std", "lower", "upper", "region", "reference")
-MAX_VARIABLES = 4
+MAX_VARIABLES = 12
 MAX_UNKNOWNS = 5_000
 
 

@@ -141,7 +141,9 @@ class Cells:
         return hidden and (hidden / seen if seen else np.inf)
 
 
-def refine(formula: Formula, low: Array, high: Array, limit: int = MAX_CELLS, switches: bool = True, rounds: float = np.inf) -> Cells:
+def refine(
+    formula: Formula, low: Array, high: Array, limit: int = MAX_CELLS, switches: bool = True, rounds: float = np.inf
+) -> Cells:
     """Split the cells until no source is narrow in any, down to rounding or up to `limit` new cells or `rounds`.
 
     With `switches`, a cell is also split until its corners show every step and kink in it.
@@ -149,7 +151,7 @@ def refine(formula: Formula, low: Array, high: Array, limit: int = MAX_CELLS, sw
     pieces = PIECES_ON_A_LINE if len(low) == 1 else PIECES_IN_A_BOX
     spans = high.max(axis=1) - low.min(axis=1)
     active = _inspect(formula, low, high, np.arange(low.shape[1]), spans, switches)
-    leaves, peaks = [], active.peaks
+    leaves, peaks = list[Cells](), active.peaks
     while len(peaks) and limit > 0 and len(leaves) < rounds and (active.steepness > STEEP).any():
         narrowness = active.narrowness(peaks)
         each = np.arange(len(active))

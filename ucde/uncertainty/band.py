@@ -6,13 +6,13 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from ucde.errors import SolveError
-from ucde.neural.error.estimate import Estimate, estimate_error
-from ucde.neural.error.pde import reachable
+from ucde.neural.domain.space import reachable
+from ucde.neural.error.base import Estimate
+from ucde.neural.error.estimate import carried_on, estimate_error, saved_estimate, serves_all_parameters
 from ucde.neural.training import FirstStage
 from ucde.posterior import State
 from ucde.problems.problem import Box
 from ucde.problems.symbols import Term
-from ucde.signed_error import SignedError
 
 WIDENINGS = (1, 4)  # of the extent, in its own lengths on each side. Beyond them the band is infinite.
 
@@ -22,7 +22,8 @@ class ResidualBand:
 
     def __init__(self, first: FirstStage, state: State | None = None) -> None:
         self.first, self.problem = first, first.solution.problem
-        self._plain = {int(level): Estimate.from_state(saved) for level, saved in (state or {}).items()}
+        self._plain = {int(level): saved_estimate(first.solution, saved) for level, saved in (state or {}).items()}
+        self.is_conditional = bool(self.problem.priors) and not serves_all_parameters(first.estimate)
         self._conditional: Callable[[int, tuple[float, ...]], Estimate | None] = lru_cache(512)(self._work_out)
 
     @cached_property
@@ -33,6 +34,8 @@ class ResidualBand:
 
     def _work_out(self, level: int, uncertain: tuple[float, ...]) -> Estimate | None:
         try:
+            if level and serves_all_parameters(self.first.estimate):
+                return carried_on(self.first.estimate, self.boxes[level])
             return estimate_error(self.first.solution, self.boxes[level], np.array(uncertain))
         except SolveError:
             return None
@@ -46,7 +49,7 @@ class ResidualBand:
 
     def prepare(self) -> None:
         """Work out the band on the whole extent now, so that it is saved with the run."""
-        if not self.problem.priors:
+        if not self.is_conditional:
             self.estimate(self.boxes.index(reachable(self.problem, self.problem.extent)))
 
     def _groups(self, points: np.ndarray) -> Iterator[tuple[tuple[int, tuple[float, ...]], Estimate, np.ndarray]]:
@@ -63,7 +66,7 @@ class ResidualBand:
             if not len(rows):
                 continue
             values, group = np.empty((1, 0)), np.zeros(len(rows), dtype=int)
-            if self.problem.priors:
+            if self.is_conditional:
                 values, group = np.unique(points[rows, axes:], axis=0, return_inverse=True)
             for index, uncertain in enumerate(values):
                 if estimate := self.estimate(level, tuple(uncertain)):
@@ -78,18 +81,16 @@ class ResidualBand:
 
     @property
     def joins(self) -> list[np.ndarray]:
-        """The estimate's cells resolve the error, and so the solution."""
-        estimate = self.first.estimate
-        return estimate.signed.edges if estimate.signed else estimate.grid
+        return self.first.estimate.joins
 
     def errors(self, points: np.ndarray, terms: Sequence[Term], scores: np.ndarray) -> np.ndarray:
         """Draws of the error, as (draws, points, terms), and NaN where the band is infinite."""
         result = np.full((len(scores), len(points), len(terms)), np.nan)
         for key, estimate, rows in self._groups(points):
-            if signed := estimate.signed or ((again := self._conditional(*key)) and again.signed):
-                meshes = [np.union1d(nodes, edges[[0, -1]]) for nodes, edges in zip(signed.grid, signed.edges)]
-                draws = SignedError(signed.at, estimate.deviation_at, meshes).draws(points[rows], terms, scores)
-                result[:, rows] = draws * signed.rim_factors(points[rows], terms)
+            draws = estimate.draws(points[rows], terms, scores)
+            if draws is None and (again := self._conditional(*key)):
+                draws = again.draws(points[rows], terms, scores)
+            result[:, rows] = np.nan if draws is None else draws
         return result
 
     def state(self) -> State:

@@ -8,9 +8,9 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.functions import Functions, value_terms
 from ucde.marginals import Array, Normal
+from ucde.neural.model import Model
 from ucde.neural.optimizers.descent import Training
-from ucde.neural.solution import Solution
-from ucde.neural.training import FirstStage, train_first_stage
+from ucde.neural.training import FirstStage, saved_model, train_first_stage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
@@ -27,7 +27,7 @@ class EnsemblePosterior(Posterior):
 
     kind = "ensemble"
 
-    def __init__(self, members: list[Solution]) -> None:
+    def __init__(self, members: list[Model]) -> None:
         self.members, self.problem = members, members[0].problem
 
     def first_stage(self, points: Array) -> Array:
@@ -59,7 +59,7 @@ class EnsemblePosterior(Posterior):
 
     @classmethod
     def from_state(cls, problem: Problem, state: State) -> Self:
-        return cls([Solution.from_state(problem, member) for member in state["members"]])
+        return cls([saved_model(problem, member) for member in state["members"]])
 
 
 class EnsembleMethod(Method):
@@ -71,11 +71,12 @@ class EnsembleMethod(Method):
     def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
         """Each member adapts its own windows, points and width, so they have no common shape to train as a batch."""
         method, members, failures = self.options, [first.solution], list[str]()
-        window = first.solution.windows[0]
         for seed in second_stream(settings.seed).integers(2**63, size=method.members - 1).tolist():
             own = settings.first_stage().model_copy(update={"seed": seed})
             try:
-                member = yield from train_first_stage(window.problem, own, window.weights.device, window.focus)
+                member = yield from train_first_stage(
+                    first.solution.problem, own, first.device, first.solution.focus, True
+                )
             except SolveError as failure:
                 failures.append(str(failure))
                 continue

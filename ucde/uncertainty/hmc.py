@@ -123,7 +123,7 @@ def _diagnose(posterior: ChainPosterior, chains: int, rng: np.random.Generator) 
     (low, high), unit = np.transpose(problem.extent), unit_points(CHECKED_POINTS, len(problem.inputs), rng)
     points = low + (high - low) * unit[:, : len(low)]
     if problem.priors:
-        points = np.hstack([points, posterior.solution.windows[0].focus.values(problem, unit[:, len(low) :])])
+        points = np.hstack([points, posterior.solution.focus.values(problem, unit[:, len(low) :])])
     values = posterior.every_function(points).reshape(chains, -1, len(points) * len(problem.unknowns))
     ranges = np.ptp(values, axis=(0, 1))
     moving = torch.from_numpy((values - values[0, 0])[..., ranges > 0] / ranges[ranges > 0])

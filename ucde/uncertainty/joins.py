@@ -4,6 +4,8 @@ A window's transform pins its own departure d_k to zero where it starts. So the 
 and fades as this window's data take charge:
 
     d(t) = d_k(t) + f(s) (d_(k-1)(t_k) - d_k(t_k)),    f(s) = (1 - s)^4 on [0, 1].
+
+A PDE's patches are blended instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,15 +13,17 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ucde.marginals import Array
-from ucde.neural.solution import Solution
+from ucde.neural.model import Model
+from ucde.neural.patches.solution import PatchSolution
 
 FADE = 4
+BLEND = 0.15  # of a patch's width
 POINTS_PER_CHUNK = 1024
 
 Departure = Callable[[int, Array], Array]  # of one window at some points, as (..., points, unknowns)
 
 
-def pieces(solution: Solution, points: Array, most: int = POINTS_PER_CHUNK) -> Iterator[tuple[int, Array]]:
+def pieces(solution: Model, points: Array, most: int = POINTS_PER_CHUNK) -> Iterator[tuple[int, Array]]:
     """A window's index and some of the rows that it holds."""
     for index, rows in solution.split(points):
         for begin in range(0, len(rows), most):
@@ -33,8 +37,11 @@ def distinct_parameters(points: Array) -> tuple[Array, Array]:
     return np.unique(points[:, 1:], axis=0, return_inverse=True)
 
 
-def joined(solution: Solution, points: Array, departure: Departure) -> Iterator[tuple[Array, Array, Array]]:
+def joined(solution: Model, points: Array, departure: Departure) -> Iterator[tuple[Array, Array, Array]]:
     """Rows of the points, and their departure in two independent parts: their window's and its predecessor's."""
+    if isinstance(solution, PatchSolution):
+        yield from _blended(solution, points, departure)
+        return
     windows = solution.windows
     for index, rows in pieces(solution, points):
         if not index:
@@ -51,20 +58,39 @@ def joined(solution: Solution, points: Array, departure: Departure) -> Iterator[
         yield rows, own - fade * at_start[..., which, :], fade * departure(before, starts)[..., which, :]
 
 
-def joined_draws(solution: Solution, points: Array, count: int, departure: Departure) -> Array:
+def _blended(solution: PatchSolution, points: Array, departure: Departure) -> Iterator[tuple[Array, Array, Array]]:
+    """Each patch's departure fades out beside it. The squares of the shares sum to one, which keeps the variance."""
+    space, patches = solution.space, solution.windows
+    positions, reaches, totals = np.clip(space.positions(points), *space.box.T), [], np.zeros(len(points))
+    order = np.argsort(positions[:, 0])
+    along = positions[order, 0]
+    for patch in patches:
+        margin = BLEND * (patch.high - patch.low)
+        rows = order[slice(*along.searchsorted([patch.low[0] - margin[0], patch.high[0] + margin[0]]))]
+        depths = np.minimum(positions[rows] - patch.low, patch.high - positions[rows]) / margin
+        shares = (np.cos(np.pi / 2 * np.clip(depths, -1, 0)) ** 2 * (depths > -1)).prod(axis=1)
+        reaches.append((rows[shares > 0], shares[shares > 0]))
+        totals[rows] += shares**2
+    for index, (rows, shares) in enumerate(reaches):
+        for part in (slice(begin, begin + POINTS_PER_CHUNK) for begin in range(0, len(rows), POINTS_PER_CHUNK)):
+            own = departure(index, points[rows[part]]) * (shares[part] / np.sqrt(totals[rows[part]]))[:, None]
+            yield rows[part], own, np.zeros_like(own[..., :1, :])
+
+
+def joined_draws(solution: Model, points: Array, count: int, departure: Departure) -> Array:
     draws = np.tile(solution.values(points), (count, 1, 1))
     for rows, own, carried in joined(solution, points, departure):
         draws[:, rows] += own + carried
     return draws
 
 
-def joined_moments(solution: Solution, points: Array, departure: Departure) -> tuple[Array, Array]:
+def joined_moments(solution: Model, points: Array, departure: Departure) -> tuple[Array, Array]:
     """The mean and the deviation, for a departure whose first row is its mean and whose others are a factor."""
     mean = solution.values(points)
-    std = np.empty_like(mean)
+    std = np.zeros_like(mean)
     for rows, own, carried in joined(solution, points, departure):
         mean[rows] += own[0] + carried[0]
-        std[rows] = np.hypot(norm(own[1:]), norm(carried[1:]))
+        std[rows] = np.hypot(std[rows], np.hypot(norm(own[1:]), norm(carried[1:])))
     return mean, std
 
 

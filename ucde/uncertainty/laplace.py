@@ -24,6 +24,7 @@ from ucde.neural.domain.sampling import box_points
 from ucde.neural.models.network import Network
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.optimizers.objective import Objective, Rows
+from ucde.neural.patches.solution import PatchSolution
 from ucde.neural.relations import compiled
 from ucde.neural.scaling import measured
 from ucde.neural.training import FirstStage
@@ -34,6 +35,7 @@ from ucde.settings.methods import Laplace
 from ucde.settings.train import TrainSettings
 from ucde.uncertainty.gaussian import linear_posterior
 from ucde.uncertainty.joins import distinct_parameters, norm, pieces
+from ucde.uncertainty.laplace_patches import fit_on_patches
 from ucde.uncertainty.method import Method
 from ucde.uncertainty.regression import default_points, second_stream, weight_sizes
 from ucde.uncertainty.second_stage import SecondStage
@@ -160,12 +162,14 @@ class LaplaceMethod(Method):
             )
 
     def fit(self, first: FirstStage, settings: TrainSettings) -> Training[Posterior]:
+        if isinstance(first.solution, PatchSolution):
+            return (yield from fit_on_patches(first.solution, self.options.rank, second_stream(settings.seed)))
         method, rng, windows = self.options, second_stream(settings.seed), first.solution.windows
         network, directions = windows[0].network, list[Tensor]()
         layout = int(rng.integers(2**63))  # every window has its points at the same values of a bundle's parameters
         states = None
         for window in windows:
-            points = box_points(window, method.points or default_points(network), np.random.default_rng(layout))
+            points = box_points(window, method.points or default_points(window), np.random.default_rng(layout))
             groups = _whitened_rows(window, points, 1e-6 * first.estimate.sizes)
             residuals, jacobian = Objective(network, groups).linearise(window.weights)
             targets = -residuals[:, None]

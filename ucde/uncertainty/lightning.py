@@ -145,8 +145,8 @@ class TwoStageModule(lightning.LightningModule):
             torch.cuda.set_rng_state(checkpoint["random"][1], self.place)
 
 
-def device_named(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+def device_named(name: str, is_large: bool) -> torch.device:
+    if name == "cpu" or (name == "auto" and not (is_large and torch.cuda.is_available())):
         return torch.device("cpu")
     index = int(name.partition(":")[2] or 0)
     if index >= torch.cuda.device_count():

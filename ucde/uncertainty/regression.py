@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ucde.neural.domain.sampling import box_points
 from ucde.neural.models.network import Network
 from ucde.neural.training import FirstStage
 from ucde.neural.transforms.stencil import Reading, Stencil
@@ -26,9 +25,8 @@ def second_stream(seed: int) -> np.random.Generator:
     return np.random.default_rng([seed, 2])
 
 
-def default_points(network: Network) -> int:
-    """One value for each weight."""
-    return min(max(MIN_POINTS, network.size // network.outputs), MAX_POINTS)
+def default_points(window: Window) -> int:
+    return min(max(MIN_POINTS, window.data_points), MAX_POINTS)
 
 
 def network_part(stencil: Stencil, network: Network, weights: Tensor) -> Tensor:
@@ -94,10 +92,10 @@ def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator)
     """Usually one. A window whose conditions read the network in another way than the rest has its own."""
     windows = first.solution.windows
     network = windows[0].network
-    count = settings.points or default_points(network)
+    count = settings.points or default_points(windows[0])
     alike: dict[tuple, dict[int, Stencil]] = defaultdict(dict)
     for index, window in enumerate(windows):
-        stencil = _observed(first, window, box_points(window, count, rng), settings)
+        stencil = _observed(first, window, window.points(count, rng), settings)
         layout = tuple(
             (reading.streams, *torch.cat([reading.target, reading.stream, reading.output]).tolist())
             for reading in stencil.readings

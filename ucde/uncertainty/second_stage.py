@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ucde.functions import Functions, NoFunctions
 from ucde.marginals import Array, Marginals, Samples
-from ucde.neural.solution import Solution
+from ucde.neural.model import Model
+from ucde.neural.training import saved_model
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
@@ -26,7 +27,7 @@ class SecondStage(Posterior):
 
     kind = "outside"
 
-    solution: Solution
+    solution: Model
 
     def __post_init__(self) -> None:
         self.problem = self.solution.problem
@@ -64,10 +65,10 @@ class SecondStage(Posterior):
     @classmethod
     def from_state(cls, problem: Problem, state: State) -> Self:
         added = {name: _tensors(value) for name, value in state["fields"].items()}
-        return cls(Solution.from_state(problem, state["solution"]), **added)
+        return cls(saved_model(problem, state["solution"]), **added)
 
 
-def joins_of(solution: Solution) -> list[Array]:
+def joins_of(solution: Model) -> list[Array]:
     """Each window cut evenly, since a network turns a few times within one."""
     cuts = np.linspace(0, 1, CELLS_PER_WINDOW + 1)[:, None]
     return list(map(np.unique, np.concatenate([each.origin + cuts * each.length for each in solution.windows]).T))

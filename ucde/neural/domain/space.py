@@ -86,13 +86,18 @@ class Space:
     def importance(self, positions: np.ndarray) -> np.ndarray:
         return np.exp(-TAIL * np.square(positions[..., self.variables :]).sum(axis=-1))
 
-    def first_mesh(self) -> Mesh:
-        """Cut where the problem has a step or a kink, and so that no patch meets itself across a periodic end."""
+    def first_mesh(self, rng: np.random.Generator | None = None) -> Mesh:
+        """Cut where the problem has a step or a kink, and so that no patch meets itself across a periodic end.
+
+        With `rng` each axis is cut at random too, so that the members of an ensemble differ.
+        """
         problem, edges = self.problem, list(self.box)
         for axis in (axis for axis in range(self.variables) if axis != self.time):
             edges[axis] = np.union1d(edges[axis], jumps(problem, axis, *problem.domain[axis]))
+            if rng:
+                edges[axis] = np.union1d(edges[axis], self.box[axis, 0] + self.lengths[axis] * rng.uniform(0.2, 0.8))
             if len(edges[axis]) == 2 and any(len(c.places) > 1 for c in problem.conditions_on(axis)):
-                edges[axis] = np.linspace(*edges[axis], 3)
+                edges[axis] = np.insert(edges[axis], 1, edges[axis].mean())
         return Mesh.through(edges)
 
     def cover(self, mesh: Mesh) -> Cover:

@@ -1,161 +1,63 @@
-"""From the error on a grid to a band, and to one figure for the whole solution."""
+"""Which estimate serves which problem."""
 
-from dataclasses import asdict, dataclass
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
 from ucde.errors import SolveError
-from ucde.neural.domain.sampling import box_points
-from ucde.neural.error.field import SINGULAR_RESPONSE, ErrorField, grid_points, interpolate
-from ucde.neural.error.ode import solve_ode_error
-from ucde.neural.error.pde import solve_pde_error
-from ucde.neural.error.signed import CellPolynomials
-from ucde.neural.models.jets import streams_for
-from ucde.neural.models.smoothness import has_jumps
-from ucde.neural.scaling import rms
+from ucde.neural.domain.space import time_axis
+from ucde.neural.error.base import Estimate
+from ucde.neural.error.correction import CorrectionEstimate, estimate_by_correction
+from ucde.neural.error.grid import GridEstimate, estimate_ode_error
+from ucde.neural.error.patches import PatchEstimate, estimate_on_patches
+from ucde.neural.model import Model
+from ucde.neural.optimizers.budget import Budget
 from ucde.neural.solution import Solution
 from ucde.posterior import State
-from ucde.problems.diagnoses import singular_linearisation
 from ucde.problems.problem import Box, Problem
 
-REACH = 3  # nodes on each side over which the envelope takes its maximum
-ROUNDING = 1e-15
-NONLINEAR_SHARE = 0.15  # of the second-order part in the error, at which the linearisation has failed
+MAX_SPACE, MAX_AXES = 3, 4  # of patches: variables of space, and those with time and uncertain parameters
+BUDGET = 20.0  # of one estimate of a PDE, in nominal seconds
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """`deviation` and `error` are (unknowns, *grid)."""
-
-    grid: list[np.ndarray]
-    deviation: np.ndarray
-    error: np.ndarray
-    relative: float  # the L2 error of the worst unknown, over that unknown's size
-    sizes: np.ndarray
-    signed: CellPolynomials | None = None  # None where the band is infinite, and in a run from before it was kept
-
-    def deviation_at(self, points: np.ndarray) -> np.ndarray:
-        return interpolate(self.grid, self.deviation, points).T
-
-    def error_at(self, points: np.ndarray) -> np.ndarray:
-        return interpolate(self.grid, self.error, points).T
-
-    def state(self) -> State:
-        return {**vars(self), "signed": self.signed and asdict(self.signed)}
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(**{**state, "signed": CellPolynomials(**state["signed"]) if state.get("signed") else None})
+def fits_patches(problem: Problem, parameters: int = 0) -> bool:
+    """A steady problem in four variables would need too many patches."""
+    variables = len(problem.variables)
+    return variables - (time_axis(problem) is not None) <= MAX_SPACE and variables + parameters <= MAX_AXES
 
 
-def estimate_error(solution: Solution, box: Box | None = None, uncertain: np.ndarray | None = None) -> Estimate:
+def estimate_error(
+    model: Model, box: Box | None = None, uncertain: np.ndarray | None = None, budget: Budget | None = None
+) -> Estimate:
     """On the domain or a wider box, at the given values of the uncertain parameters."""
-    problem = solution.problem
-    box, uncertain = box or problem.domain, np.empty(0) if uncertain is None else uncertain
-    scales = np.max([window.scales for window in solution.windows], axis=0)
-    typical = np.where(scales > 0, scales, scales.max() or 1.0)
-    if why_no_estimate(solution):
-        return _unbounded(solution, box, uncertain)
-    try:
-        with np.errstate(all="ignore"):
-            if problem.is_ode:
-                field = solve_ode_error(solution, *box[0], uncertain, typical)
-            else:
-                field = solve_pde_error(solution, box, uncertain, typical)
-    except (RuntimeError, np.linalg.LinAlgError):  # an exactly singular matrix
-        raise SolveError(singular_linearisation(problem)) from None
-    if box == problem.domain and field.response > SINGULAR_RESPONSE:
-        raise SolveError(singular_linearisation(problem))
-    with np.errstate(all="ignore"):
-        bound = np.nan_to_num(_bound(field, problem, box != problem.domain), nan=np.inf, posinf=np.inf)
-        sizes = field.rms(field.values)
-        relative = np.nan_to_num(field.rms(bound) / np.maximum(sizes, 1e-9 * typical), nan=np.inf, posinf=np.inf).max()
-    envelope = ndimage.maximum_filter(
-        bound + ROUNDING * np.abs(field.values), [1] + [2 * REACH + 1] * len(box), mode="nearest"
-    )
-    if problem.is_ode:  # irons out the nodes' uneven spacing; a mean of those maxima is still above the bound
-        envelope = ndimage.convolve1d(envelope, np.full(2 * REACH + 1, 1 / (2 * REACH + 1)), mode="nearest")
-    grid, deviation, error = _with_pins(
-        solution, field.grid, np.nan_to_num(envelope, nan=np.inf, posinf=np.inf), field.error
-    )
-    terms = np.array([(term.unknown, *term.orders) for term in field.terms])
-    signed = CellPolynomials(list(map(np.sort, field.edges)), field.grid, terms, field.derivatives)
-    return Estimate(grid, deviation, error, float(relative), sizes, signed)
-
-
-def why_no_estimate(solution: Solution) -> str | None:
-    """An ODE's estimate takes in the jumps of a network's derivatives. A PDE's cannot."""
-    problem, window = solution.problem, solution.windows[0]
-    if problem.is_ode or window.network.is_smooth:
-        return None
-    inputs = window.inputs(
-        box_points(window, 256, np.random.default_rng(0)), streams_for([window.value_terms[0].orders])
-    )
-    box = np.array([inputs[0].min(axis=0), inputs[0].max(axis=0)])
-    for axis, order in enumerate(problem.orders.max(axis=0).tolist()):
-        if has_jumps(window.network, window.weights, box, axis, order):
-            return (
-                f"the network lacks the derivative of order {order} in {problem.variables[axis]} that the equations "
-                "take: a lower one jumps, so the residual does not show the error and the band is infinite; "
-                "use a smooth activation"
-            )
-    return None
-
-
-def _unbounded(solution: Solution, box: Box, uncertain: np.ndarray) -> Estimate:
-    grid = [np.linspace(*ends, 5) for ends in box]
-    values = solution.values(grid_points(grid, uncertain)).T
-    shape = (len(values), *map(len, grid))
-    return Estimate(grid, np.full(shape, np.inf), np.zeros(shape), np.inf, rms(values))
-
-
-def _bound(field: ErrorField, problem: Problem, is_wider: bool) -> np.ndarray:
-    first, second = np.abs(field.error), np.abs(field.second_order)
-    if is_wider:  # a second-order part that opposes a large error holds it back, and says little of its size
-        second = np.where(field.error * field.second_order < 0, np.minimum(second, first), second)
-    bound = first + second + field.doubt
-    if not is_wider:  # a sizeable error with a sizeable second-order part may be only the first step of many
-        errors, seconds = field.rms(first), field.rms(second)
-        if np.any((seconds > NONLINEAR_SHARE * errors) & (errors > 1e-3 * field.rms(field.values))):
-            bound *= 4
+    problem, uncertain = model.problem, np.empty(0) if uncertain is None else uncertain
     if problem.is_ode:
-        (nodes,), (low, high) = field.grid, problem.domain[0]
-        trained = field.values[:, (low <= nodes) & (nodes <= high)]
-        for outwards in (np.flatnonzero(nodes > high), np.flatnonzero(nodes < low)[::-1]):
-            parts = (part[:, outwards] for part in (field.values, field.error, field.second_order))
-            bound[:, outwards] = np.maximum(bound[:, outwards], _past_linearity(trained, *parts))
-    return bound
+        assert isinstance(model, Solution)
+        return estimate_ode_error(model, box, uncertain)
+    own = replace(budget, total=BUDGET, spent=0.0) if budget else Budget(BUDGET)
+    with np.errstate(all="ignore"):
+        estimate = (
+            estimate_on_patches(model, uncertain, own) if fits_patches(problem) else estimate_by_correction(model, own)
+        )
+    if budget:
+        budget.spent += own.spent
+    return estimate if box in (None, problem.domain) else carried_on(estimate, box)  # type: ignore[arg-type]
 
 
-def _past_linearity(trained: np.ndarray, values: np.ndarray, error: np.ndarray, second_order: np.ndarray) -> np.ndarray:
-    """A floor under the band outside the domain, where errors outgrow the linearisation. Arrays run outwards."""
-    lowest, highest = trained.min(axis=1, keepdims=True), trained.max(axis=1, keepdims=True)
-    first, second = (np.abs(part) / np.maximum(highest - lowest, 1e-300) for part in (error, second_order))
-    # From where it fails, the solution may be at least anywhere that it has been.
-    allowed = np.clip(NONLINEAR_SHARE * np.maximum.accumulate(first, axis=1), 0.01, 0.05)
-    lost = np.logical_or.accumulate(~(second <= allowed).all(axis=0))
-    anywhere = np.where(lost, np.maximum(values - lowest, highest - values) / 1.5, 0)
-    # A nonlinearity that only feeds the error, as it leaves that range, sums like a geometric series, to a blow-up.
-    # Its later ratios are larger than the first, hence the margin.
-    ratio = np.nan_to_num(second_order / error)
-    feeding = (ratio > 0) & (np.diff(first, prepend=0) > 0) & ((values + error > highest) | (values + error < lowest))
-    escaping = np.logical_and.accumulate(feeding | (first < 0.05), axis=1) & (first >= 0.05)
-    series = np.where(escaping, np.abs(error) / np.maximum(1 - 1.3 * ratio, 0), 0)
-    return np.where(np.logical_or.accumulate(np.isinf(series).any(axis=0)), np.inf, np.maximum(anywhere, series))
+def carried_on(estimate: Estimate, box: Box) -> Estimate:
+    if not isinstance(estimate, PatchEstimate):
+        raise SolveError("beyond the domain there is no estimate in so many variables")
+    with np.errstate(all="ignore"):
+        return estimate.beyond(box, Budget(BUDGET))
 
 
-def _with_pins(
-    solution: Solution, grid: list[np.ndarray], deviation: np.ndarray, error: np.ndarray
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
-    """Add the places where a value is prescribed to the grid, and make the band vanish there."""
-    grid, pins = list(grid), solution.windows[0].pinned()
-    for axis, nodes in enumerate(grid):
-        grid[axis] = np.union1d(nodes, [place.position for _, place in pins if place.axis == axis])
-        nearest = np.minimum(np.searchsorted(nodes, grid[axis]), len(nodes) - 1)
-        deviation, error = deviation.take(nearest, axis + 1), error.take(nearest, axis + 1)
-    for unknown, place in pins:
-        for array in (deviation, error):
-            np.moveaxis(array[unknown], place.axis, 0)[grid[place.axis] == place.position] = 0
-    return grid, deviation, error
+def serves_all_parameters(estimate: Estimate) -> bool:
+    return isinstance(estimate, CorrectionEstimate) or (
+        isinstance(estimate, PatchEstimate) and estimate.finer.problem is estimate.model.problem
+    )
+
+
+def saved_estimate(model: Model, state: State) -> Estimate:
+    if "grid" in state:
+        return GridEstimate.from_state(state)
+    return (PatchEstimate if "finer" in state else CorrectionEstimate).from_state(model, state)

@@ -11,7 +11,6 @@ from torch.optim.lr_scheduler import LambdaLR
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Values, Weights
 from ucde.neural.optimizers.least_squares import LeastSquares
-from ucde.neural.optimizers.objective import Objective
 from ucde.settings.train import Optimizer
 
 LAST_RATE = 1e-3  # of the first, under the exponential schedule
@@ -46,16 +45,16 @@ class GradientDescent(LeastSquares):
     def _done(self) -> float:
         return self.taken / self.epochs if math.isfinite(self.epochs) else self.budget.spent / self.budget.total
 
-    def aim_at(self, objective: Objective) -> None:
+    def aim_at(self, objective: Any) -> None:
         self.objective, self.evaluated_at = objective, None
-        self.layers, self.by_layers = map(objective.network.layers, (self.point, self.gradient))
+        self.add_half_gradient = objective.half_gradient_at(self.point, self.gradient)
 
     @torch.no_grad()
     def closure(self) -> Tensor:
         # L-BFGS begins each step by asking again for the point at which its line search ended.
         if self.evaluated_at is None or not torch.equal(self.evaluated_at, self.point):
             self.gradient.zero_()
-            self.last_loss = self.objective.add_half_gradient(self.layers, self.by_layers).add_(1e-300)
+            self.last_loss = self.add_half_gradient().add_(1e-300)
             self.gradient.mul_(2 / self.last_loss if self.logarithmic else 2)
             self.evaluated_at = self.point.clone() if self.name == "lbfgs" else None
         self.weights.grad = self.gradient

@@ -1,7 +1,8 @@
 """A window's loss as a least-squares problem in its weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -94,8 +95,11 @@ class Objective:
         layers = self.network.layers(weights)
         return torch.cat([group.residuals(group.stencil.terms(self.network, layers)) for group in self.groups], dim=-1)
 
-    def add_half_gradient(self, layers: list[Layer], by_layers: list[Layer]) -> Tensor:
-        """Add Jᵀr, and return the loss."""
+    def half_gradient_at(self, weights: Tensor, gradient: Tensor) -> Callable[[], Tensor]:
+        """A function that adds Jᵀr at whatever `weights` then holds, and returns the loss."""
+        return partial(self._add_half_gradient, *map(self.network.layers, (weights, gradient)))
+
+    def _add_half_gradient(self, layers: list[Layer], by_layers: list[Layer]) -> Tensor:
         losses = []
         for group in self.groups:
             tapes: list[Tape] = []

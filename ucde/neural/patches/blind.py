@@ -42,6 +42,7 @@ class Blindness:
 
     def __init__(self, space: Space, target: float) -> None:
         self.space, self.share, self.known = space, NEGLIGIBLE * target, list(_known(space))
+        self.has_shortened = False  # whether a feature has made a slab too long
         self.peaks: dict[object, np.ndarray] = {}
 
     def of_problem(self, cover: Cover) -> np.ndarray:
@@ -58,7 +59,9 @@ class Blindness:
         for formula, side in formulas:
             leaves = np.unique(cover.leaves)
             if side:
-                leaves = leaves[(mesh.low[leaves, side.axis] == side.position) | (mesh.high[leaves, side.axis] == side.position)]
+                leaves = leaves[
+                    (mesh.low[leaves, side.axis] == side.position) | (mesh.high[leaves, side.axis] == side.position)
+                ]
             if len(leaves):
                 low, high = inside(mesh.low[leaves, :variables].T, mesh.high[leaves, :variables].T)
                 chosen, axes = self._unseen(formula, low, high)

@@ -75,7 +75,9 @@ class Dissection:
         halves = [slice(a, b) for a, b in zip(starts, starts[1:]) if is_whole and b > a]
         cut = 0 if is_whole else cover.mesh.cut_between(first, last)
         children = [] if is_whole else [self._add_subtree(cover, first, cut), self._add_subtree(cover, cut + 1, last)]
-        rows, counts = np.unique(np.concatenate([self._rows[:0], *children, *(self._rows[h] for h in halves)]), return_counts=True)
+        rows, counts = np.unique(
+            np.concatenate([self._rows[:0], *children, *(self._rows[h] for h in halves)]), return_counts=True
+        )
         rows, inner = np.r_[rows[counts == 2], rows[counts == 1]], int((counts == 2).sum())
         self._slots[rows] = np.arange(len(rows))
         patches = [(half, self._tensor(self._slots[self._rows[half]])) for half in halves]
@@ -107,7 +109,9 @@ class Factorisation:
         """H⁻¹ right, both as (patches, coefficients)."""
         owners, row_of = self.dissection.owners, self.dissection.row_of
         half = (self.inverses @ right[..., None])[..., 0]
-        shared = right.new_zeros(self.dissection.count).index_add_(0, row_of, torch.linalg.vecdot(self.halves, half[owners]))
+        shared = right.new_zeros(self.dissection.count).index_add_(
+            0, row_of, torch.linalg.vecdot(self.halves, half[owners])
+        )
         eliminated = []
         for inner, outer, inverse, coupling in self.steps:
             eliminated.append(inverse @ shared[inner])

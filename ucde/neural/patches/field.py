@@ -32,7 +32,9 @@ class Field:
     def nearest(cls, values: Values, cover: Cover, basis: Basis) -> "Field":
         positions = gauss_points(cover.low, cover.high, basis.nodes_per_axis)[0]
         at_nodes = values(positions.reshape(-1, basis.axes)).reshape(-1, *positions.shape[:2])
-        return cls(cover, basis, basis.tensor(np.nan_to_num(at_nodes, posinf=0, neginf=0)).transpose(0, 1) @ basis.projection)
+        return cls(
+            cover, basis, basis.tensor(np.nan_to_num(at_nodes, posinf=0, neginf=0)).transpose(0, 1) @ basis.projection
+        )
 
     def evaluate(self, positions: np.ndarray, terms: Sequence[Term], patches: np.ndarray | None = None) -> np.ndarray:
         """As (terms, points), in the patches that hold the points or in those given."""

@@ -15,7 +15,7 @@ from ucde.neural.patches.system import System
 MAX_STEPS = 14
 CONTRACTION = 0.25  # of the steps, above which a new factorisation pays
 SETTLED = 0.02  # of the residual: a step this small changes the error by little
-ROUNDING = 1e-13
+ROUNDING = 1e-13  # of a step, relative to the unknowns' sizes
 HALVINGS = 5
 
 
@@ -51,7 +51,9 @@ class BlockGaussNewton(torch.optim.Optimizer):
             self.loss = squared_norm(self.residuals)
         gradient, before = system.gradient(self.residuals), self.change
         newton = system.solve(gradient)
-        step = self._conjugate(gradient, newton) if system.is_exact else self._damped(newton, HALVINGS if is_fresh else 1)
+        step = (
+            self._conjugate(gradient, newton) if system.is_exact else self._damped(newton, HALVINGS if is_fresh else 1)
+        )
         if step is None:
             self.has_failed, self.is_stale = is_fresh, True
             return
@@ -96,9 +98,11 @@ class PatchDescent(LeastSquares):
     stride = 1
     optimizer: BlockGaussNewton
 
-    def __init__(self, system: System, start: Tensor, sizes: np.ndarray, enough: float) -> None:
+    def __init__(
+        self, system: System, start: Tensor, sizes: np.ndarray, enough: float, epochs: int = MAX_STEPS
+    ) -> None:
         model = Weights(start)
-        super().__init__(model, BlockGaussNewton(model.weights, system, sizes), MAX_STEPS, system.budget)
+        super().__init__(model, BlockGaussNewton(model.weights, system, sizes), epochs, system.budget)
         self.enough = enough
 
     def progress(self) -> dict[str, Any]:

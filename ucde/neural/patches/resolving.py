@@ -17,12 +17,11 @@ from ucde.neural.patches.newton import solve
 from ucde.neural.patches.sizes import sizes_of
 from ucde.neural.patches.system import System
 
-import os
-DEBUG = os.environ.get("DEBUG")
+ROUNDING = 1e-13  # of an unknown's size
 SPLIT_SHARE = 0.05  # of the worst residual. Splitting only the worst patch would take too many rounds
 RESCALED = 10.0  # a change of an unknown's size after which the rows are scaled again
-TIME_HANDICAP = float(os.environ.get("TH",1.3))  # a slab is halved only if time has this much more of the wavenumber than any other axis
-NOISE = float(os.environ.get("NOISE",30))  # times its residual: what a patch's coefficients are uncertain by
+TIME_HANDICAP = 1.3  # a slab is halved only if time has this much more of the wavenumber than any other axis
+NOISE = 30.0  # times its residual: what a patch's coefficients are uncertain by
 MAX_ENTRIES = 4e8  # of a system's matrices: with their copies, about 8 GB
 
 
@@ -54,37 +53,54 @@ class Fitter:
     weight: float  # of the conditions
     stiffening: float = 1.0
     system: System | None = None
+    reuses: int = 0  # of that system
 
     def _system_for(self, cover: Cover, before: Field | None) -> System:
         last, time = self.system, self.space.time
-        if last and before and last.carried and len(cover.mesh) == len(last.cover.mesh):
+        if last and before and time is not None and last.carried and len(cover.mesh) == len(last.cover.mesh):
             old, new = (mesh.high - mesh.low for mesh in (last.cover.mesh, cover.mesh))
             is_alike = np.array_equal(np.delete(old, time, axis=1), np.delete(new, time, axis=1))
             if is_alike and math.isclose(old[0, time], new[0, time], rel_tol=1e-11):
                 last.move(cover, before)
+                self.reuses += 1
                 return last
+        self.reuses = 0
         self.system = last = None  # frees its memory first
         self.system = System(self.space, cover, self.basis, before, self.budget, self.weight)
         self.system.stiffen(self.stiffening)
         return self.system
 
-    def fit(self, start: Field, before: Field | None, floors: np.ndarray, target: float, discount: float = 1.0) -> Training[Fit]:
+    def fit(
+        self, start: Field, before: Field | None, floors: np.ndarray, target: float, discount: float = 1.0
+    ) -> Training[Fit]:
         space, system, field = self.space, self._system_for(start.cover, before), start
         sizes = sizes_of(space, field, floors)
         for _ in range(3):
             if system.factorisation and not _are_alike(sizes, system.sizes):
                 system.factorisation = None
-            coefficients, is_settled, remaining = yield from solve(system, field.coefficients, sizes, enough=0.01 * target)
+            coefficients, is_settled, remaining = yield from solve(
+                system, field.coefficients, sizes, enough=0.01 * target
+            )
             field = Field(start.cover, self.basis, coefficients)
             assumed, sizes = sizes, sizes_of(space, field, floors)
             if _are_alike(sizes, assumed):
                 break
         misfits, shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
         fit = Fit(field, sizes, misfits, misfits * np.sqrt(discount * shares), is_settled, remaining)
-        if DEBUG: print(f"  {type(self.basis).__name__[0]} t={field.cover.low[0,0]:.4g}+{2*field.cover.half_widths[0,0]:.2g} P={len(field.cover)} err={fit.error:.1e}/{target:.1e} {'' if is_settled else 'UNSETTLED'} sizes={sizes} spent={self.budget.spent:.1f}",flush=True)
         return fit
 
-    def can_hold(self, patches: int) -> bool:
+    @property
+    def is_linear(self) -> bool:
+        return self.system is not None and self.system.is_exact
+
+    @property
+    def is_coasting(self) -> bool:
+        """Whether a change of the patches would cost a dear factorisation that later slabs could have used."""
+        return self.is_linear and self.basis.axes > 2
+
+    def can_hold(self, cover: Cover, along: np.ndarray) -> bool:
+        """Whether the cover would fit in memory with these splits."""
+        patches = (2 ** (along & self.space.is_spatial).sum(axis=1))[cover.leaves].sum()
         block = self.basis.size * len(self.space.problem.unknowns)
         return 4 * patches * block**2 <= MAX_ENTRIES
 
@@ -130,8 +146,9 @@ def sighted(space: Space, cover: Cover, blindness: Blindness, fitter: Fitter) ->
     while (along := blindness.of_problem(cover)).any():
         fitter.budget.spend(2e-3)
         if asks_for_less_time(space, along):
+            blindness.has_shortened = True
             return cover, False
-        if not fitter.can_hold(len(cover) + along.sum()):
+        if not fitter.can_hold(cover, along):
             raise SolveError(too_narrow(space, cover, along))
         cover = space.cover(cover.mesh.split(along))
     return cover, True

@@ -14,11 +14,11 @@ from ucde.neural.patches.basis import Basis, polynomials
 from ucde.neural.patches.field import padded
 from ucde.neural.relations import Relations, coordinates
 
-import os
-WAVENUMBER = float(os.environ.get("KAPPA", 4))  # per half-width, of the errors that a patch makes
-# Plain least squares lets mass and flux leak between patches, so the mean of each piece's residual counts for more.
-MEAN_WEIGHT = float(os.environ.get("GAMMA", 6))
-TS = float(os.environ.get("TS", 2))
+WAVENUMBER = 4.0  # per half-width, of the errors that a patch makes
+# Plain least squares lets mass and flux leak between patches. So a residual's moment of degree j counts for this
+# much more for each order of derivative above j, which is about how much longer its effect lasts.
+EMPHASIS = 6.0
+TIME_DEGREES = 2  # count as one in space
 ENTRIES_PER_CHUNK = 2**21
 
 
@@ -70,8 +70,8 @@ class Rows:
         orders = np.zeros(relations.count)
         np.maximum.at(orders, relations.rows, [sum(relations.terms[column].orders) for column in relations.columns])
         orders += points.flat is not None or points.normals is not None
-        low = polynomials(basis.axes, int(min(orders.max() * TS - 1, basis.degree)), basis.device)
-        degrees = low.exponents @ np.where(self.space.is_spatial, 1, 1 / TS)
+        low = polynomials(basis.axes, int(min(orders.max() * TIME_DEGREES - 1, basis.degree)), basis.device)
+        degrees = low.exponents @ np.where(self.space.is_spatial, 1, 1 / TIME_DEGREES)
         is_used = (degrees < orders.max()) & (low.exponents[:, points.flat] == 0 if points.flat is not None else True)
         some = slice(None) if points.is_cut or self.space.problem.priors else slice(1)
         positions = points.positions[0][some]
@@ -79,7 +79,7 @@ class Rows:
         local = (2 * positions - ends[0] - ends[1]) / np.maximum(ends[1] - ends[0], 1e-300)
         values = low.table(basis.tensor(local), [(0,) * basis.axes])[:, 0][..., is_used]
         moments = torch.linalg.qr(self.roots[some, :, None] * values).Q
-        emphasis = MEAN_WEIGHT ** np.maximum(orders[:, None] - degrees[is_used], 0) - 1
+        emphasis = EMPHASIS ** np.maximum(orders[:, None] - degrees[is_used], 0) - 1
         return moments if some.stop is None else moments[0], basis.tensor(emphasis)
 
     def _face_modes(self) -> Tensor | None:
@@ -146,7 +146,9 @@ class Rows:
         at_points = self._emphasised(rows if self.modes is None else rows @ self.modes.T)
         by_terms = at_points.new_zeros(len(self.sides), *at_points.shape[1:])
         by_terms.index_add_(0, self.columns, scaled_slopes * at_points[self.rows])
-        seeds = by_terms.new_zeros(len(self.tables), len(self.points), gradient.shape[1], len(self.orders), by_terms.shape[-1])
+        seeds = by_terms.new_zeros(
+            len(self.tables), len(self.points), gradient.shape[1], len(self.orders), by_terms.shape[-1]
+        )
         for values, side, term, order in zip(by_terms, self.sides, self.relations.terms, self.order_of):
             seeds[side, :, term.unknown, order] = values
         for patches, table, seed in zip(self.patches, self.tables, seeds):
@@ -155,7 +157,11 @@ class Rows:
     def blocks(self, scaled_slopes: Tensor, relation: int) -> Iterator[tuple[slice, list[Block]]]:
         """The Jacobian of one relation, a few pieces at a time."""
         pairs = [(pair, int(self.relations.columns[pair])) for pair in np.flatnonzero(self.relations.rows == relation)]
-        together = len(self.points) if self.roots.is_cuda else ENTRIES_PER_CHUNK // (self.roots.shape[1] * self.basis.size) // 8 + 1
+        together = (
+            len(self.points)
+            if self.roots.is_cuda
+            else ENTRIES_PER_CHUNK // (self.roots.shape[1] * self.basis.size) // 8 + 1
+        )
         for start in range(0, len(self.points), together):
             pieces, matrices = slice(start, start + together), dict[tuple[int, int], Tensor]()
             for pair, column in pairs:

@@ -42,7 +42,9 @@ class Sample:
         """As (patches, unknowns)."""
         peaks = np.maximum(np.abs(values).max(axis=1), 1e-300)
         squares = [np.bincount(self.patches, self.weights * np.square(row / peak)) for row, peak in zip(values, peaks)]
-        return peaks * np.sqrt(np.transpose(squares) / np.maximum(np.bincount(self.patches, self.weights), 1e-300)[:, None])
+        return peaks * np.sqrt(
+            np.transpose(squares) / np.maximum(np.bincount(self.patches, self.weights), 1e-300)[:, None]
+        )
 
 
 def driven_sizes(space: Space, field: Field, sample: Sample, sizes: np.ndarray) -> np.ndarray:
@@ -54,7 +56,10 @@ def driven_sizes(space: Space, field: Field, sample: Sample, sizes: np.ndarray) 
     terms = field.evaluate(sample.positions[some], equations.terms, sample.patches[some])
     slopes = np.nan_to_num(equations.linearise(space.inputs(sample.positions[some]), terms)[1], posinf=0, neginf=0)
     per_unit = equations.term_sizes(np.ones(len(sizes)), space.lengths[: space.variables])[equations.columns]
-    owners, orders = equations.unknowns[equations.columns], np.array([sum(t.orders) for t in equations.terms])[equations.columns]
+    owners, orders = (
+        equations.unknowns[equations.columns],
+        np.array([sum(t.orders) for t in equations.terms])[equations.columns],
+    )
     coupling, highest = np.zeros((2, equations.count, len(sizes)))
     np.add.at(coupling, (equations.rows, owners), np.abs(slopes).mean(axis=1) * per_unit)
     np.maximum.at(highest, (equations.rows, owners), orders + 1)

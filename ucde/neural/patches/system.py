@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ucde.neural.domain.cover import Cover
@@ -25,7 +24,11 @@ SECONDS_PER_GROUP, SECONDS_PER_FRONT = 2e-4, 1.5e-4  # of calls into torch
 def state_along(problem: Problem, axis: int) -> list[Term]:
     """What a solution hands on across a face: each unknown's derivatives below the highest."""
     zero = (0,) * len(problem.variables)
-    return [Term(u, zero).derivative(axis, n) for u, order in enumerate(problem.orders[:, axis].tolist()) for n in range(order)]
+    return [
+        Term(u, zero).derivative(axis, n)
+        for u, order in enumerate(problem.orders[:, axis].tolist())
+        for n in range(order)
+    ]
 
 
 @lru_cache(maxsize=64)
@@ -42,10 +45,14 @@ def _state(problem: Problem, axis: int) -> Relations:
 class System:
     """A slab after the first starts from the state that the field `before` it ends in."""
 
-    def __init__(self, space: Space, cover: Cover, basis: Basis, before: Field | None, budget: Budget, weight: float) -> None:
+    def __init__(
+        self, space: Space, cover: Cover, basis: Basis, before: Field | None, budget: Budget, weight: float
+    ) -> None:
         self.space, self.cover, self.basis, self.budget = space, cover, basis, budget
         self.unknowns, self.start = len(space.problem.unknowns), self._start_of(cover)
-        self.equations = self._rows(compiled(space.problem, space.problem.equations), cover.insides(basis.nodes_per_axis))
+        self.equations = self._rows(
+            compiled(space.problem, space.problem.equations), cover.insides(basis.nodes_per_axis)
+        )
         self.conditions, self.carried = list(self._conditions(is_first=before is None)), list[Rows]()
         for rows in self.conditions:
             rows.weight = weight**0.5
@@ -54,10 +61,20 @@ class System:
             self.carried = self._rows(_state(space.problem, space.time), side)
         self.groups = [*self.equations, *self.conditions, *self.carried, *self._faces()]
         self.is_exact = all(rows.relations.is_linear for rows in self.groups)  # one Jacobian serves all coefficients
-        self.entries = sum(len(rows.points) * table[..., 0].numel() / (len(table) if table.dim() == 4 else 1) for rows in self.groups for table in rows.tables) * basis.size
+        self.entries = (
+            sum(
+                len(rows.points) * table[..., 0].numel() / (len(table) if table.dim() == 4 else 1)
+                for rows in self.groups
+                for table in rows.tables
+            )
+            * basis.size
+        )
         self.factorisation: Factorisation | None = None
         self.scales, self.slopes = list[Tensor](), list[Tensor]()  # as they were when it was made
-        budget.spend(3 * SECONDS_PER_GROUP * len(self.groups), values=sum(10 * t.numel() for rows in self.groups for t in rows.tables if t.dim() == 4))
+        budget.spend(
+            3 * SECONDS_PER_GROUP * len(self.groups),
+            values=sum(10 * t.numel() for rows in self.groups for t in rows.tables if t.dim() == 4),
+        )
         self._carry(before)
 
     def _start_of(self, cover: Cover) -> float:
@@ -119,6 +136,12 @@ class System:
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
 
+    def linearise(self, coefficients: Tensor) -> None:
+        """Again, with the rows scaled as they were."""
+        self._spend_on_pass()
+        parts = zip(self.groups, self.scales)
+        self.slopes = [rows.slopes(rows.terms(coefficients)) * scales[rows.rows] for rows, scales in parts]
+
     def residuals(self, coefficients: Tensor) -> list[Tensor]:
         self._spend_on_pass()
         parts = zip(self.groups, self.scales)
@@ -151,7 +174,12 @@ class System:
     def _dissection(self) -> Dissection:
         shared = [rows for rows in self.groups if len(rows.patches) == 2]
         first, second = (
-            np.concatenate([np.empty(0, int), *(np.tile(r.points.patches[side].repeat(r.count), r.relations.count) for r in shared)])
+            np.concatenate(
+                [
+                    np.empty(0, int),
+                    *(np.tile(r.points.patches[side].repeat(r.count), r.relations.count) for r in shared),
+                ]
+            )
             for side in (0, 1)
         )
         return Dissection(self.cover, first, second, self.basis.device)
@@ -181,13 +209,20 @@ class System:
         for start, patches, block in shared:
             columns = inverses[:, :, block.unknown * size : (block.unknown + 1) * size]
             part = (block.matrix @ columns[patches].mT).flatten(0, 1)
-            halves.index_add_(0, dissection.places[block.side, start : start + len(part)], part, alpha=1 - 2 * block.side)
+            halves.index_add_(
+                0, dissection.places[block.side, start : start + len(part)], part, alpha=1 - 2 * block.side
+            )
         self.factorisation = Factorisation(dissection, inverses, halves)
         flops += 2.5 * gram.numel() * count * size + 6 * halves.numel() * size + dissection.flops
-        self.budget.spend(3 * SECONDS_PER_GROUP * len(self.groups) + SECONDS_PER_FRONT * (len(dissection.fronts) + len(gram) / 2), flops)
+        self.budget.spend(
+            3 * SECONDS_PER_GROUP * len(self.groups) + SECONDS_PER_FRONT * (len(dissection.fronts) + len(gram) / 2),
+            flops,
+        )
 
     def solve(self, gradient: Tensor) -> Tensor:
         assert self.factorisation
         factors = self.factorisation
-        self.budget.spend(SECONDS_PER_FRONT / 4 * len(factors.steps), values=factors.inverses.numel() + 2 * factors.halves.numel())
+        self.budget.spend(
+            SECONDS_PER_FRONT / 4 * len(factors.steps), values=factors.inverses.numel() + 2 * factors.halves.numel()
+        )
         return factors.solve(gradient.flatten(1)).view_as(gradient)

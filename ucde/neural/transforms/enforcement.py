@@ -8,6 +8,7 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.neural.domain.sampling import box_points
+from ucde.neural.domain.space import time_axis
 from ucde.neural.relations import compiled
 from ucde.neural.scaling import lifted_terms
 from ucde.neural.window import Enforcement, LinearCondition, whole_domain
@@ -16,6 +17,9 @@ from ucde.problems.initial import initial_state, state_terms
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.slopes import slope
 from ucde.problems.symbols import Place
+
+# The transform's cost triples with each axis: in the data if values are prescribed, and else in the network too.
+ALL_EXACT, VALUES_EXACT = 4, 6  # variables
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ def plan_enforcement(problem: Problem, transform: str, scaling: bool = True) -> 
     if any(expression.has(Switch) for expression in problem.guess.values()):
         raise InputError("guess: it must be smooth; write it without abs, min, max or steps")
     candidates = [_Candidate(c, linear) for c in problem.conditions if (linear := _as_linear(problem, c))]
+    if len(problem.variables) > ALL_EXACT:
+        candidates = [candidate for candidate in candidates if _is_cheap(problem, candidate.linear)]
     plan = Enforcement(problem, transform, tuple(candidate.linear for candidate in candidates), (), scaling)
     if problem.start is not None and not problem.priors and len(candidates) < len(problem.conditions):
         start = Place(0, problem.start)
@@ -41,6 +47,12 @@ def plan_enforcement(problem: Problem, transform: str, scaling: bool = True) -> 
             plan = replace(plan, linear=tuple(candidate.linear for candidate in candidates))
         exact = tuple(candidate.relation for candidate in candidates)
     return replace(plan, soft=tuple(c for c in problem.conditions if transform == "penalty" or c not in exact))
+
+
+def _is_cheap(problem: Problem, condition: LinearCondition) -> bool:
+    (term, _), *others = condition.coefficients
+    is_value = not others and not any(term.orders)
+    return condition.axis == time_axis(problem) or (is_value and len(problem.variables) <= VALUES_EXACT)
 
 
 def _as_linear(problem: Problem, condition: Relation) -> LinearCondition | None:

@@ -8,7 +8,7 @@ import numpy as np
 from ucde.neural.context import Context
 from ucde.neural.domain.sampling import towards_ends
 from ucde.neural.error.cells import gauss
-from ucde.neural.error.estimate import Estimate
+from ucde.neural.error.grid import GridEstimate
 from ucde.neural.optimizers.objective import Collocation
 from ucde.neural.relations import at_points
 from ucde.neural.solution import Solution
@@ -46,7 +46,7 @@ class Layout:
     def distance(self) -> np.ndarray:
         return np.r_[0, np.cumsum(np.diff(self.positions) * 2 / (self.lengths[1:] + self.lengths[:-1]))]
 
-    def following(self, solution: Solution, estimate: Estimate) -> "Layout":
+    def following(self, solution: Solution, estimate: GridEstimate) -> "Layout":
         """The solution's error shows the layers that it has missed. A length at most doubles from round to round."""
         (low, high), (nodes,) = self.positions[[0, -1]], estimate.grid
         inner = (low < nodes) & (nodes < high)

@@ -7,12 +7,12 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.neural.context import Context
 from ucde.neural.domain.sampling import box_points
-from ucde.neural.error.estimate import Estimate
+from ucde.neural.error.base import Estimate
 from ucde.neural.optimizers.descent import Training
-from ucde.neural.windows.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.neural.scaling import check_finite, natural_scales, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
+from ucde.neural.windows.window_fit import BundleFitter, DeepFitter, WindowFitter
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.diagnoses import blow_up
 from ucde.problems.initial import state_terms

@@ -11,15 +11,15 @@ import torch
 from ucde.errors import SolveError
 from ucde.neural.context import Context
 from ucde.neural.error.cells import gauss
-from ucde.neural.error.estimate import Estimate
+from ucde.neural.error.grid import GridEstimate
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.optimizers.gauss_newton import Damping
 from ucde.neural.optimizers.objective import Collocation
-from ucde.neural.windows.layout import Layout
 from ucde.neural.relations import compiled
 from ucde.neural.scaling import check_finite, measured, natural_scales, rescaled, rms
 from ucde.neural.solution import Solution
 from ucde.neural.window import Window
+from ucde.neural.windows.layout import Layout
 from ucde.problems.poles import crosses_pole
 from ucde.problems.symbols import Term
 
@@ -30,14 +30,14 @@ RIGHT_CURVE = 0.05  # an error below which a round is worth building on
 PATIENCE = 6  # rounds that may pass without halving the error
 
 
-def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
+def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution, GridEstimate]]:
     problem, layout = whole.problem, Layout.of(whole.problem)
     probe = gauss(2).points(layout.positions)[:, None]
     check_finite(whole, probe)
     start = replace(whole, scales=natural_scales(whole, probe))
     sizes = first_sizes = np.maximum(rms(start.lift(probe, start.value_terms)), start.scales)
     is_linear = all(compiled(problem, relations).is_linear for relations in (problem.equations, problem.conditions))
-    best: tuple[Solution, Estimate] | None = None
+    best: tuple[Solution, GridEstimate] | None = None
     target, stale = context.tolerance, 0
     for number in count():
         wanted = FIRST_WIDTH * (1 + len(whole.ramps) / 2) + UNITS_PER_LENGTH * 1.25**number * (layout.distance[-1] - 1)
@@ -57,6 +57,7 @@ def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution,
         solution = Solution((window,))
         try:
             estimate = context.estimate(solution)
+            assert isinstance(estimate, GridEstimate)
         except SolveError:
             if is_linear or history[-1] < 1e-5:
                 raise

@@ -9,7 +9,7 @@ from ucde.problems.problem import Problem, Relation
 from ucde.problems.scalars import FLOATS, Values, random_point
 from ucde.problems.symbols import Term, terms_in
 
-POINTS = 8  # for each relation: more than an affine function of four variables has coefficients
+SPARE_POINTS = 4  # for each relation, beyond one for each variable: more than an affine function has coefficients
 ROUNDING = 1e-12
 PRESENT = 1e-6  # of an entry of a unit null vector
 
@@ -37,7 +37,7 @@ def _changes(problem: Problem, relation: Relation, rng: np.random.Generator) -> 
     slopes = [relation.residual.diff(symbol) for symbol in symbols]
     switched = terms_in(relation.residual.atoms(Switch))
     rows = []
-    for _ in range(POINTS):
+    for _ in range(SPARE_POINTS + len(problem.variables)):
         point = random_point(problem, symbols, rng)
         total = np.zeros((len(problem.unknowns), 1 + len(problem.variables)))
         sizes = np.zeros_like(total)

@@ -1,0 +1,81 @@
+"""A slab solved for once more, by Gauss-Newton steps from its networks, in polynomials of a higher degree."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from ucde.errors import SolveError
+from ucde.neural.optimizers.descent import finish
+from ucde.neural.patches.field import Field
+from ucde.neural.patches.outcome import Slab
+from ucde.neural.patches.resolving import ROUNDING, Fit, Fitter, asks_for_less_time, splits_for, with_splits
+from ucde.neural.patches.system import System
+from ucde.problems.diagnoses import singular_linearisation
+
+FINER = 0.1  # its residual, over the networks'
+STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
+FREE = 1e-3  # of a change, what survives the steps if no row resists it
+
+
+def checked(checker: Fitter, fit: Fit, before: Field | None, discount: float = 1.0) -> list[Slab]:
+    """At a singular point a higher degree gains little, so its patches and its slab are split as well."""
+    start = fit.field.in_basis(checker.basis)
+    return _checked(checker, fit, start, before, discount, 0 if checker.space.time is None else HALVINGS)
+
+
+def _checked(
+    checker: Fitter, fit: Fit, start: Field, before: Field | None, discount: float, halvings: int
+) -> list[Slab]:
+    space, budget, target = checker.space, checker.budget, max(FINER * fit.error, 100 * ROUNDING)
+    for rounds_left in reversed(range(1 + (STEADY_ROUNDS if space.time is None else 1))):
+        began = budget.spent
+        finer = finish(checker.fit(start, before, fit.sizes, target, discount))
+        along = splits_for(space, finer, target)
+        is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
+        if finer.error <= target or not along.any() or not is_affordable:
+            break
+        start = with_splits(space, finer.field, along)
+        if halvings and (asks_for_less_time(space, along) or not rounds_left):
+            return _checked_in_halves(checker, fit, start, before, discount, halvings - 1)
+    return [Slab(fit, finer, 1.0 if space.time is None else float(np.ptp(finer.field.cover.span(space.time))))]
+
+
+def _checked_in_halves(
+    checker: Fitter, fit: Fit, start: Field, before: Field | None, discount: float, halvings: int
+) -> list[Slab]:
+    time, slabs = checker.space.time, list[Slab]()
+    assert time is not None
+    for ends in pairwise(np.linspace(*start.cover.span(time), 3)[:: checker.space.direction]):
+        half = start.carried_to(start.cover.spanning(time, ends))
+        slabs += _checked(checker, fit, half, slabs[-1].finer.field if slabs else before, discount / 2, halvings)
+    return slabs
+
+
+def refuse_free_mode(checker: Fitter, finer: Fit) -> None:
+    """Both solutions would leave such a mode alone, and agree. Many small patches can mimic one, so few must too."""
+    space, system = checker.space, checker.system
+    if not (system and system.factorisation and _surviving_share(system) > FREE):
+        return
+    mesh = space.first_mesh()
+    for _ in range(2 if len(space.box) == 2 else 1):
+        mesh = mesh.split(np.ones(mesh.low.shape, bool))
+    field = finer.field.carried_to(space.cover(mesh))
+    system = System(space, field.cover, checker.basis, None, checker.budget, checker.weight)
+    system.weigh(field.coefficients, finer.sizes)
+    system.factorise()
+    if _surviving_share(system) > FREE:
+        raise SolveError(singular_linearisation(space.problem))
+
+
+def _surviving_share(system: System) -> float:
+    space, sizes = system.space, system.basis.tensor(system.sizes)[:, None]
+
+    def wave(positions: np.ndarray) -> np.ndarray:
+        phases = (positions - space.box[:, 0]) / space.lengths @ np.sqrt(7 + 11 * np.arange(len(space.box)))
+        return np.cos(phases**1.5 + np.arange(len(sizes))[:, None])
+
+    change = Field.nearest(wave, system.cover, system.basis).coefficients * sizes
+    for _ in range(4):
+        change -= system.solve(system.gradient(system.product(change)))
+    return float(torch.linalg.norm(change / sizes)) / len(change) ** 0.5

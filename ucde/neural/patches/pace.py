@@ -1,0 +1,81 @@
+"""Whether a march will reach its end within the budget, and what to say if not."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ucde.neural.optimizers.budget import Budget
+from ucde.neural.patches.blind import Blindness
+from ucde.neural.patches.resolving import place_of
+from ucde.problems.symbols import Term
+
+if TYPE_CHECKING:
+    from ucde.neural.patches.adaptation import Adaptation
+
+MAX_TARGET = 3e-2  # beyond it a residual says little about the error
+SLABS = 12  # over which the pace is judged
+PATIENCE = 0.05  # of the budget, spent before a pace is judged: a singular start takes short slabs at first
+STEEPER, LARGER = 30.0, 1e3  # than at the start: a slope that has formed a front, and values that run away
+
+
+class Pace:
+    def __init__(self, budget: Budget, position: float, end: float) -> None:
+        self.budget, self.end, self.marks = budget, end, [(position, budget.spent)]
+
+    def target_at(self, position: float, target: float) -> float | None:
+        """Looser if the budget will not reach the end, and None if no target would."""
+        budget = self.budget
+        self.marks.append((position, budget.spent))
+        if len(self.marks) < 6 or budget.spent - self.marks[0][1] < PATIENCE * budget.total:
+            return target
+        times, totals = np.transpose(self.marks[-SLABS - 1 :])
+        rate = np.quantile(np.diff(totals) / np.abs(np.diff(times)), 0.25)  # new factorisations are no sign of the pace
+        shortfall = rate * abs(self.end - position) / max(budget.left, 2 * PATIENCE * budget.total)
+        if shortfall <= 1 and budget.left > -budget.total / 2:
+            return target
+        self.marks = self.marks[-1:]
+        return min(target * float(np.clip(shortfall**3, 3, 1e4)), MAX_TARGET) if target < MAX_TARGET else None
+
+
+def stalled(adaptation: "Adaptation", blindness: Blindness, position: float, has_collapsed: bool) -> str:
+    space, slabs = adaptation.space, adaptation.slabs
+    assert space.time is not None
+    time = space.problem.variables[space.time]
+    if slabs:
+        (_, first_size, first_slope), (patch, size, slope) = (_steepest(adaptation, index) for index in (0, -1))
+        cover = slabs[-1].fit.field.cover
+        where = place_of(space, cover.low[patch], cover.high[patch])
+        if size > LARGER * first_size and has_collapsed:
+            return f"the solution seems to blow up near {where}: it grew {size / first_size:.0e} times; stop before it"
+        if adaptation.is_quasilinear and slope > STEEPER * first_slope:
+            return (
+                f"the solution steepens into a front near {where}, as at a shock: its slope grew "
+                f"{slope / first_slope:.0f} times, and the patches cannot follow it; stop before it, or add diffusion"
+            )
+    if blindness.has_shortened:
+        return (
+            f"the problem has a feature that is too narrow to follow: the slabs came only to {time}={position:.4g}; "
+            "widen it, or shorten the domain"
+        )
+    if has_collapsed:
+        return (
+            f"training did not converge on any slab from {time}={position:.4g}, however short; "
+            "look for a singular point there, and check the signs"
+        )
+    return (
+        f"the budget will not reach the end: {len(slabs)} slabs came only to {time}={position:.4g}; "
+        "raise `budget`, or shorten the domain"
+    )
+
+
+def _steepest(adaptation: "Adaptation", index: int) -> tuple[int, float, float]:
+    """In a slab: the patch with the largest slope in space, the largest size, and that slope over the size."""
+    space, fit = adaptation.space, adaptation.slabs[index].fit
+    cover, zero = fit.field.cover, (0,) * space.variables
+    axes = np.flatnonzero(space.is_spatial[: space.variables]).tolist()
+    terms = [Term(unknown, zero).derivative(axis) for unknown in range(len(fit.sizes)) for axis in axes]
+    units = np.outer(fit.sizes, 1 / space.lengths[axes]).reshape(-1, 1)
+    centres = (cover.low + cover.high) / 2
+    slopes = np.abs(fit.field.evaluate(centres, terms, np.arange(len(cover))) / units).max(axis=0)
+    peak = max(np.abs(fit.field.values(centres)).max(), fit.sizes.max())
+    return int(slopes.argmax()), float(peak), max(float(slopes.max()), 1.0)
