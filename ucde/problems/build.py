@@ -50,7 +50,7 @@ KEYS = (
     "outlines",
 )
 RESULT_COLUMNS = ("unknown", "mean", "std", "lower", "upper", "region", "reference")
-MAX_VARIABLES = 4
+MAX_VARIABLES = 12
 MAX_UNKNOWNS = 5_000
 
 

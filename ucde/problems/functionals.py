@@ -126,6 +126,8 @@ def reduced(name: str, body: sympy.Expr, index: sympy.Symbol, low: sympy.Expr, h
 
 def nesting(expression: sympy.Expr, outer: frozenset[sympy.Symbol] | None = None) -> int:
     """How many reductions run within each other. One that needs no `outer` index is worked out beforehand."""
+    if isinstance(expression, OverSpace):
+        return 2 * bool(outer is None or outer & expression.free_symbols)
     if not isinstance(expression, Reduction):
         return max((nesting(part, outer) for part in expression.args), default=0)
     body, index, *_ = expression.args

@@ -144,7 +144,10 @@ class Quantities:
         where, tables = pd.DataFrame(points, columns=list(self.posterior.columns)), []
         for name, expression in expressions.items():
             found = self.at(expression, points)
-            tables.append(where.assign(unknown=name, **{column: getattr(found, column) for column in QUANTITY_COLUMNS}))
+            is_placed = {*self.problem.space} <= {*self.axes(expression)}
+            is_known = self.problem.contains(points) if is_placed else True
+            columns = {column: np.where(is_known, getattr(found, column), np.nan) for column in QUANTITY_COLUMNS}
+            tables.append(where.assign(unknown=name, **columns))
         return pd.concat(tables, ignore_index=True)
 
 
