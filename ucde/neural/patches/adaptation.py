@@ -15,7 +15,7 @@ from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.checking import checked, refuse_free_mode
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.outcome import Outcome, Slab
-from ucde.neural.patches.pace import MAX_TARGET, Pace, stalled
+from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, stalled
 from ucde.neural.patches.resolving import (
     ROUNDING,
     Fit,
@@ -58,7 +58,6 @@ class Adaptation:
         self.checker = Fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
         self.slabs, self.target = list[Slab](), 0.0  # of the pass at hand
         self.floors = np.zeros(len(space.problem.unknowns))  # under the unknowns' sizes
-        self.last: Fit | None = None
         derivatives = [term.symbol for term in space.problem.terms if any(term.orders)]
         factors = [slope(equation.residual, symbol) for equation in space.problem.equations for symbol in derivatives]
         self.is_quasilinear = space.time is not None and bool(terms_in(factors))
@@ -110,9 +109,9 @@ class Adaptation:
             if not is_short:
                 return TooLong(start.cover.mesh)
             began, start = self.budget.spent, start if cover is start.cover else start.carried_to(cover)
-            fit = self.last = yield from fitter.fit(start, before, self.floors, self.target, discount)
-            if space.time is not None and not self.floors.any() and fit.field.coefficients.any() and fit.error < 1:
-                self.floors = 0.1 * fit.sizes  # a solution that starts from rest has no size of its own yet
+            fit = yield from fitter.fit(start, before, self.floors, self.target, discount)
+            if space.time is not None and not self.floors.any() and fit.error < 1:
+                self.floors = 0.1 * fit.own_sizes  # a solution that starts from rest has no size of its own yet
             is_settled = fit.is_settled or (fitter.is_linear and math.isfinite(fit.error))
             if space.time is not None and not is_settled:
                 return TooLong(cover.mesh)
@@ -123,7 +122,7 @@ class Adaptation:
             reserve = (
                 (1 + CHECK_COST) * growth * (self.budget.spent - began)
                 if space.time is None
-                else -self.budget.total / 2
+                else -OVERDRAFT * self.budget.total
             )
             restarts += not along.any()
             if self.budget.left < reserve or not self.checker.can_hold(cover, along):
@@ -165,16 +164,16 @@ class Adaptation:
                 if isinstance(fit, TooLong):
                     mesh, length = fit.mesh, abs(reached - position) / 2
                     ahead = ahead and ahead.carried_to(space.cover(mesh.spanning(time, ahead.cover.span(time))))
-                    if length < SHORTEST * space.lengths[time] or self.budget.left < -self.budget.total / 2:
+                    if length < SHORTEST * space.lengths[time] or self.budget.left < -OVERDRAFT * self.budget.total:
                         raise SolveError(stalled(self, blindness, position, has_collapsed=self.budget.left > 0))
                     continue
                 self.slabs += checked(self.checker, fit, before_finer, discount)
                 before, before_finer = fit.field, self.slabs[-1].finer.field
-                self.floors = np.maximum(self.floors, fit.sizes)
+                self.floors = np.maximum(self.floors, fit.own_sizes)
                 ahead, may_double = self._coarsened(fit)
                 taken, position = abs(reached - position), reached
                 length = max(taken * (1 + may_double), length if pieces <= 1 else 0)  # a stop may cut a slab short
-                if not (target := pace.target_at(position, self.target)):
+                if not (target := pace.target_at(position, self.target)) or forms_shock(self):
                     raise SolveError(stalled(self, blindness, position, has_collapsed=False))
                 self.target = target
 

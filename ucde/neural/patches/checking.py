@@ -30,7 +30,7 @@ def _checked(
     space, budget, target = checker.space, checker.budget, max(FINER * fit.error, 100 * ROUNDING)
     for rounds_left in reversed(range(1 + (STEADY_ROUNDS if space.time is None else 1))):
         began = budget.spent
-        finer = finish(checker.fit(start, before, fit.sizes, target, discount))
+        finer = finish(checker.fit(start, before, fit.own_sizes, target, discount))
         along = splits_for(space, finer, target)
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
         if finer.error <= target or not along.any() or not is_affordable:

@@ -45,12 +45,13 @@ class Outcome:
             values = finer.field.values(sample.positions, sample.patches)
             differences = values - slab.fit.field.values(sample.positions)
             overall = sample.rms(differences)
-            unsure = (ROUNDING + (0 if finer.is_settled else finer.remaining)) * finer.sizes
-            own = np.minimum(finer.misfits, 1)[:, None] * finer.sizes
+            unsure = (ROUNDING + (0 if finer.is_settled else finer.remaining)) * finer.own_sizes
+            own = np.minimum(finer.misfits, 1)[:, None] * finer.own_sizes
             floors.append(sample.rms_by_patch(differences) + own + unseen * overall + unsure)
-            errors.append(overall / (1 - unseen) + finer.error * finer.sizes / 2 + unsure)
+            errors.append(overall / (1 - unseen) + finer.error * finer.own_sizes / 2 + unsure)
             sizes.append(sample.rms(values))
-        units = np.max([slab.finer.sizes for slab in slabs], axis=0)
+        units = np.max([slab.finer.own_sizes for slab in slabs], axis=0)
+        units = np.where(units > 0, units, 1.0)
         size, error = (units * np.sqrt(lengths @ np.square(np.array(part) / units)) for part in (sizes, errors))
         least = units if space.time is None else AT_REST * units
         relative = np.nan_to_num(error / np.maximum(size, least), nan=np.inf, posinf=np.inf).max()

@@ -14,24 +14,34 @@ if TYPE_CHECKING:
 
 MAX_TARGET = 3e-2  # beyond it a residual says little about the error
 SLABS = 12  # over which the pace is judged
-PATIENCE = 0.05  # of the budget, spent before a pace is judged: a singular start takes short slabs at first
+RESERVE = 0.1  # of the budget, which a march may always count on. Half of it is spent between two judgements
+HOPELESS, PATIENCE = 300.0, 8.0  # times the budget, still needed after so many nominal seconds
+OVERDRAFT = 0.25  # of the budget: a march that is nearly done may take this much more
+SHOCK = 1e3  # times the first slope, in equations with nothing to smooth a front
 STEEPER, LARGER = 30.0, 1e3  # than at the start: a slope that has formed a front, and values that run away
 
 
 class Pace:
     def __init__(self, budget: Budget, position: float, end: float) -> None:
-        self.budget, self.end, self.marks = budget, end, [(position, budget.spent)]
+        self.budget, self.end = budget, end
+        self.start = position, budget.spent
+        self.marks = [self.start]
 
     def target_at(self, position: float, target: float) -> float | None:
         """Looser if the budget will not reach the end, and None if no target would."""
-        budget = self.budget
+        budget, (first, began) = self.budget, self.start
         self.marks.append((position, budget.spent))
-        if len(self.marks) < 6 or budget.spent - self.marks[0][1] < PATIENCE * budget.total:
+        if len(self.marks) < 6 or budget.spent - self.marks[0][1] < RESERVE * budget.total / 2:
             return target
         times, totals = np.transpose(self.marks[-SLABS - 1 :])
-        rate = np.quantile(np.diff(totals) / np.abs(np.diff(times)), 0.25)  # new factorisations are no sign of the pace
-        shortfall = rate * abs(self.end - position) / max(budget.left, 2 * PATIENCE * budget.total)
-        if shortfall <= 1 and budget.left > -budget.total / 2:
+        # A new factorisation now and then is no sign of the pace, and neither is a short hard stretch.
+        recent = np.quantile(np.diff(totals) / np.abs(np.diff(times)), 0.25)
+        overall = (budget.spent - began) / abs(position - first)
+        per_rate = abs(self.end - position) / max(budget.left, RESERVE * budget.total)
+        if recent * per_rate > HOPELESS and budget.spent - began > min(PATIENCE, budget.total):
+            return None
+        shortfall = min(recent, overall) * per_rate
+        if shortfall <= 1 and budget.left > -OVERDRAFT * budget.total:
             return target
         self.marks = self.marks[-1:]
         return min(target * float(np.clip(shortfall**3, 3, 1e4)), MAX_TARGET) if target < MAX_TARGET else None
@@ -45,8 +55,11 @@ def stalled(adaptation: "Adaptation", blindness: Blindness, position: float, has
         (_, first_size, first_slope), (patch, size, slope) = (_steepest(adaptation, index) for index in (0, -1))
         cover = slabs[-1].fit.field.cover
         where = place_of(space, cover.low[patch], cover.high[patch])
-        if size > LARGER * first_size and has_collapsed:
-            return f"the solution seems to blow up near {where}: it grew {size / first_size:.0e} times; stop before it"
+        if size > LARGER * first_size:
+            return (
+                f"the solution grew {size / first_size:.0e} times near {where}, as at a blow-up, and the patches "
+                "cannot follow it; stop before it"
+            )
         if adaptation.is_quasilinear and slope > STEEPER * first_slope:
             return (
                 f"the solution steepens into a front near {where}, as at a shock: its slope grew "
@@ -66,6 +79,13 @@ def stalled(adaptation: "Adaptation", blindness: Blindness, position: float, has
         f"the budget will not reach the end: {len(slabs)} slabs came only to {time}={position:.4g}; "
         "raise `budget`, or shorten the domain"
     )
+
+
+def forms_shock(adaptation: "Adaptation") -> bool:
+    space = adaptation.space
+    if not adaptation.is_quasilinear or max(sum(term.orders) for term in space.problem.terms) > 1:
+        return False
+    return _steepest(adaptation, -1)[2] > SHOCK * _steepest(adaptation, 0)[2]
 
 
 def _steepest(adaptation: "Adaptation", index: int) -> tuple[int, float, float]:

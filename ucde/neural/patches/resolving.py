@@ -39,6 +39,11 @@ class Fit:
         return float(np.linalg.norm(self.errors))
 
     @property
+    def own_sizes(self) -> np.ndarray:
+        """Zero for an unknown that is exactly at rest, whose size is only a stand-in."""
+        return self.sizes * self.field.coefficients.any(dim=2).any(dim=0).cpu().numpy()
+
+    @property
     def wavenumbers(self) -> np.ndarray:
         return self.field.cover.even_where_cut(self.field.wavenumbers(self.sizes, NOISE * self.misfits))
 
