@@ -18,6 +18,7 @@ from ucde.problems.symbols import Term
 SHIFTS = np.array([-1.9, -1.15, -0.3, 0.45, 0.8, 1.65])
 MARGIN = 2.0  # a derivative's deviation over its estimated error nearby
 EXPLAINED = 8.0  # a band up to this many times the error nearby is its envelope; any more has another source
+UNEXPLAINED_CELLS = 8  # a band is an envelope, so it shows no shorter length
 COHERENT = 0.03  # of the band moves as one, since the estimate may be off where its own integral cancels
 OVERSHOOT = 1.1  # of the band, by an estimate that peaks between nodes: cutting it off there would lose its slope
 MODES = len(SHIFTS) + 1
@@ -42,7 +43,7 @@ class SignedError:
         band = self.deviation(points)[:, unknowns]
         with np.errstate(all="ignore"):
             unexplained = np.maximum(band - EXPLAINED * nearby[:, of_values], 0)
-            unexplained /= np.prod(self._widths(points)[:, None] ** orders, axis=-1)
+            unexplained /= np.prod(self._lengths(points)[:, None] ** orders, axis=-1)
             band = np.where(orders.any(axis=1), MARGIN * nearby[:, own] + unexplained, band)
             unit = np.where(band > 0, band, 1)
             signed = np.clip(copies[0][:, own] / unit, -OVERSHOOT, OVERSHOOT)
@@ -61,9 +62,14 @@ class SignedError:
             moved[..., axis] = np.interp(cells[-1] - np.abs(cells[-1] - places), cells, mesh)
         return list(moved)
 
-    def _widths(self, points: Array) -> Array:
-        """Of the cells around each point, as (points, variables)."""
-        return np.column_stack([np.interp(x, mesh, np.gradient(mesh)) for x, mesh in zip(points.T, self.meshes)])
+    def _lengths(self, points: Array) -> Array:
+        """Over which an error that the estimate does not show is taken to vary, as (points, variables)."""
+        lengths = []
+        for x, mesh in zip(points.T, self.meshes):
+            cells = np.arange(len(mesh))
+            around = np.interp(x, mesh, cells) + np.array([[-0.5], [0.5]]) * UNEXPLAINED_CELLS
+            lengths.append(np.ptp(np.interp(around, cells, mesh), axis=0))
+        return np.column_stack(lengths)
 
 
 def error_scores(count: int, unknowns: int, seed: int) -> Array:

@@ -20,6 +20,7 @@ from ucde.problems.initial import initial_state
 ROUNDING = 1e-14  # the accuracy of a formula, relative to its largest value
 TRUSTED = 1e-6  # two numerical solutions must agree this well, relative to the unknown's size
 NEIGHBOURS = 25
+MOST_BREAKS = 4_000  # the work allowed pays for no more restarts, and a reference on part of the domain scores nothing
 
 # Points to (values, their accuracy), both (points, unknowns). A value that is not known is NaN.
 Reference = Callable[[Array], tuple[Array, Array]]
@@ -53,6 +54,8 @@ def reference_solution(source: Mapping[str, Any], posterior: Posterior) -> Refer
 def _two_solutions(posterior: Posterior, times: Array) -> tuple[Array, Array]:
     """A good solution and a better one, at increasing times."""
     problem, system = posterior.problem, FirstOrder(posterior.problem)
+    if len(system.breaks(*problem.domain[0])) > MOST_BREAKS:
+        raise NoReference
     guess = _as_states(posterior, system)
     system.probe(guess)
     inner: list[States]
