@@ -14,6 +14,7 @@ from ucde.evaluation.initial_value import TIGHTEST, carry_twice
 from ucde.evaluation.two_point import States, TwoPoint
 from ucde.marginals import Array
 from ucde.posterior import Posterior
+from ucde.problems.breaks import jumps
 from ucde.problems.exact import exact_solution
 from ucde.problems.initial import initial_state
 
@@ -54,7 +55,7 @@ def reference_solution(source: Mapping[str, Any], posterior: Posterior) -> Refer
 def _two_solutions(posterior: Posterior, times: Array) -> tuple[Array, Array]:
     """A good solution and a better one, at increasing times."""
     problem, system = posterior.problem, FirstOrder(posterior.problem)
-    if len(system.breaks(*problem.domain[0])) > MOST_BREAKS:
+    if len(jumps(problem, 0, *problem.domain[0])) > MOST_BREAKS:
         raise NoReference
     guess = _as_states(posterior, system)
     system.probe(guess)
