@@ -12,7 +12,7 @@ from ucde.problems.compiled import compile_expressions, evaluate
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.slopes import slope
-from ucde.problems.symbols import terms_in
+from ucde.problems.symbols import normal_symbol, terms_in
 
 
 def coordinates(problem: Problem, points: np.ndarray) -> list[np.ndarray]:
@@ -41,7 +41,9 @@ class Relations:
         self.columns = np.array([column_of[term] for _, term in pairs])
         self.slopes = [slope(self.residuals[row], term.symbol) for row, term in pairs]
         self.is_linear = is_linear(relations)
-        self.symbols = [*problem.variable_symbols, *problem.parameter_symbols, *(term.symbol for term in self.terms)]
+        self.normal_axes = [axis for axis in range(len(problem.variables)) if any(r.has(normal_symbol(axis)) for r in self.residuals)]
+        known = [*problem.variable_symbols, *problem.parameter_symbols, *map(normal_symbol, self.normal_axes)]
+        self.symbols = [*known, *(term.symbol for term in self.terms)]
 
     def linearise(self, points: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Residuals (relations, points) and slopes (pairs, points), given the terms (terms, points)."""

@@ -81,7 +81,8 @@ def saved_model(problem: Problem, state: State, device: torch.device | str = "cp
 
 
 def _spread(model: Model, count: int) -> np.ndarray:
-    return box_points(whole_domain(model.plan, model.focus), count, np.random.default_rng(0))
+    points = box_points(whole_domain(model.plan, model.focus), count, np.random.default_rng(0))
+    return model.problem.on_shape(points)
 
 
 def gains_from_gpu(problem: Problem, settings: FirstStageSettings) -> bool:
@@ -146,7 +147,7 @@ def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tu
         context.settings,
         _layout_context(context, whole.problem),
     )
-    check_finite(whole, box_points(whole, 64, context.rng))
+    check_finite(whole, whole.problem.on_shape(box_points(whole, 64, context.rng)))
     basis = Units.drawn(len(space.box), DEGREES[len(space.box)][0], context.rng, context.device)
 
     def guess(positions: np.ndarray) -> np.ndarray:

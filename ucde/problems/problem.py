@@ -93,6 +93,14 @@ class Problem:
             return np.ones(len(points), bool)
         return self.geometry.contains(points[:, self.space])
 
+    def on_shape(self, points: np.ndarray) -> np.ndarray:
+        """As many points, with their coordinates of space drawn from the shape if there is one."""
+        if not self.boundaries or not self.geometry:
+            return points
+        points = points.copy()
+        points[:, self.space] = self.geometry.spread(len(points))
+        return points
+
     @property
     def is_ode(self) -> bool:
         return len(self.variables) == 1

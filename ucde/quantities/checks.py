@@ -13,7 +13,6 @@ from ucde.marginals import Array
 from ucde.posterior import Posterior
 from ucde.problems.functionals import Integral, OverSpace, Reading, Reduction, SpaceMaximum, free_axes, reduced, with_readings
 from ucde.problems.functions import absolute
-from ucde.problems.problem import Problem
 from ucde.problems.ranges import arguments_of
 from ucde.problems.symbols import terms_in
 from ucde.quantities.estimates import TAIL, Estimate, Quantities
@@ -25,7 +24,7 @@ AIM = 0.3  # of the tolerance, so that one more solve is usually enough
 MOST_TIGHTENING = 1e-3  # in one round
 TIGHTEST = 1e-13
 PROBES = 1024  # points at which a field is judged
-SPACE_PROBES, PROBE_NODES = 8, 6  # those of a quantity that sums over a shape; candidates along each axis of a piece
+SPACE_PROBES = 8  # the same for one that sums over a shape at each
 SMALL = 1e-2  # of its usual size: a value below that cannot be had to the same relative accuracy
 UNRESOLVED = 0.1  # a deviation of this share of the value says that the solver does not know it
 RANGE_DRAWS = 128
@@ -100,7 +99,7 @@ def _judged(posterior: Posterior) -> _Judged:
     points = np.random.default_rng(0).uniform(
         low, high, (PROBES if posterior.problem.is_ode else PROBES // 4, len(low))
     )
-    points = _on_shape(posterior.problem, points)
+    points = posterior.problem.on_shape(points)
     for name, expression in posterior.problem.quantities.items():
         probes = points[:SPACE_PROBES] if expression.has(OverSpace) else points
         found = quantities.at(expression, probes)
@@ -109,17 +108,6 @@ def _judged(posterior: Posterior) -> _Judged:
         if np.isfinite(found.std).any() and not posterior.problem.priors:
             errors[name] = _relative(found, _usual_size(quantities, expression, probes))
     return _Judged(posterior, errors, notes)
-
-
-def _on_shape(problem: Problem, points: Array) -> Array:
-    """As many, with their coordinates of space drawn from the shape."""
-    if not problem.boundaries or not problem.geometry:
-        return points
-    positions, weights = problem.geometry.whole[0].pieces.rule(PROBE_NODES)
-    chosen = np.random.default_rng(0).choice(weights.size, len(points), p=weights.ravel() / weights.sum())
-    points = points.copy()
-    points[:, problem.space] = positions.reshape(weights.size, -1)[chosen]
-    return points
 
 
 def _relative(found: Estimate, usual: float) -> float:

@@ -10,7 +10,7 @@ import sympy
 from ucde.marginals import Array
 from ucde.problems.breaks import constants_of, features_of, jumps, pulses
 from ucde.problems.crossings import Crossings, has_crossings
-from ucde.problems.functionals import Reading, Reduction
+from ucde.problems.functionals import OverSpace, Reading, Reduction
 from ucde.problems.functions import Switch
 from ucde.problems.narrow import Formula, refine
 from ucde.problems.problem import Problem, Relation
@@ -28,7 +28,8 @@ class Line:
 
     def __init__(self, problem: Problem, body: sympy.Expr, index: sympy.Symbol, outer: Sequence[sympy.Symbol]) -> None:
         opened = body.replace(lambda part: isinstance(part, Reduction), lambda part: part.args[0])
-        self.readings = sorted(opened.atoms(Reading), key=sympy.default_sort_key)
+        sums = {part: sympy.Dummy() for part in opened.atoms(OverSpace)}  # each is read as a whole
+        self.readings = sorted({*opened.xreplace(sums).atoms(Reading), *sums}, key=sympy.default_sort_key)
         inner = sorted(body.atoms(Reduction), key=sympy.default_sort_key)
         self.outer = {parameter_symbol(len(problem.parameters) + number): each for number, each in enumerate(outer)}
         names = {index: variable_symbol(0)} | {each: symbol for symbol, each in self.outer.items()}
@@ -36,7 +37,7 @@ class Line:
         names |= {reading: Term(number, (0,)).symbol for number, reading in enumerate(self.readings)}
         self.inner_limits = {names[part.args[1]]: [end.xreplace(names) for end in part.args[2:]] for part in inner}
         # The variables of the solution that the index runs along.
-        self.axes = {axis for each in self.readings for axis, place in enumerate(each.coordinates) if place == index}
+        self.axes = {axis for each in opened.atoms(Reading) for axis, place in enumerate(each.coordinates) if place == index}
         self.name = problem.variables[min(self.axes, default=0)]
         self.problem = replace(
             problem,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property
-from itertools import product
 from math import ceil
 from typing import Any, Self
 
@@ -219,7 +218,7 @@ class CutCover(Cover):
                     table = table * along[..., axis, own]
                 np.add.at(grams, cut.searchsorted(patches), table.mT @ table)
             rest = exponents[:, self.others]
-            grams = (grams / grams[:, :1, :1])[:, index[:, None], index] * (rest[:, None] == rest).all(axis=-1)
+            grams = grams[:, index[:, None], index] * (rest[:, None] == rest).all(axis=-1)
             ridges = RIDGE * np.trace(grams, axis1=1, axis2=2)[:, None, None] * np.eye(len(exponents))
             return np.linalg.cholesky(grams + ridges).mT
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ucde.neural.domain.cover import Cover
+from ucde.neural.domain.cut_cover import CutCover, fitted_to
 from ucde.neural.domain.mesh import Mesh
 from ucde.neural.focus import Focus, from_standard
 from ucde.problems.breaks import jumps
@@ -94,11 +95,13 @@ class Space:
         problem, edges = self.problem, list(self.box)
         for axis in (axis for axis in range(self.variables) if axis != self.time):
             edges[axis] = np.union1d(edges[axis], jumps(problem, axis, *problem.domain[axis]))
+            if problem.geometry:
+                edges[axis] = problem.geometry.planes[problem.space.index(axis)]
             if rng:
                 edges[axis] = np.union1d(edges[axis], self.box[axis, 0] + self.lengths[axis] * rng.uniform(0.2, 0.8))
             if len(edges[axis]) == 2 and any(len(c.places) > 1 for c in problem.conditions_on(axis)):
                 edges[axis] = np.insert(edges[axis], 1, edges[axis].mean())
-        return Mesh.through(edges)
+        return fitted_to(Mesh.through(edges), problem.geometry) if problem.geometry else Mesh.through(edges)
 
     def cover(self, mesh: Mesh) -> Cover:
-        return Cover(mesh)
+        return CutCover(mesh, self.problem.geometry) if self.problem.geometry else Cover(mesh)

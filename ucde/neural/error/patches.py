@@ -133,6 +133,12 @@ class _OnPatches(SignedError):
         shifts = np.stack([np.roll(SHIFTS, 2 * axis) for axis in range(low.shape[1])], axis=1)[:, None]
         offsets = np.abs(points[:, : low.shape[1]] - low + shifts * self._widths(points))
         moved[..., : low.shape[1]] = high - np.abs(high - low - offsets)
+        if self.finer.problem.geometry:  # its box holds more than a cut patch
+            own = self.finer.owners(points[:, : len(self.finer.problem.inputs)])
+            for there in moved:
+                is_lost = self.finer.owners(there[:, : len(self.finer.problem.inputs)]) != own
+                is_lost |= ~self.finer.problem.contains(there)
+                there[is_lost] = points[is_lost]
         return list(moved)
 
 

@@ -3,31 +3,48 @@
 from collections.abc import Iterator
 
 import numpy as np
+import sympy
 
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.patches.field import Field
 from ucde.problems.breaks import constants_of, features_of, inside, known_parts
 from ucde.problems.narrow import PIECES_IN_A_BOX, STEEP, Formula, refine
-from ucde.problems.symbols import Place, terms_in
+from ucde.problems.symbols import normal_symbol, terms_in, with_values
+from ucde.problems.functions import Switch
+from ucde.problems.problem import Problem, Relation
 
 NEGLIGIBLE = 0.1  # of the target: a share of a term's integral that may stay unseen
 SHORTEST = 1e-11  # of an axis: coordinates within a shorter patch would be mostly rounding
 
 
-def _known(space: Space) -> Iterator[tuple[Formula, Place | None]]:
-    """Each part of the equations and conditions that may be narrow, and the side on which it acts."""
+def _between_interfaces(problem: Problem, expression: sympy.Expr) -> sympy.Expr:
+    """With both branches of each step that the patches follow anyway, and with a normal in no special direction."""
+    if not problem.geometry:
+        return expression
+    fixed, followed = constants_of(problem, None), problem.geometry.interfaces
+    known: dict[sympy.Expr, sympy.Expr] = {normal_symbol(axis): sympy.Float(1 / (2 + axis**0.5)) for axis in problem.space}
+    for switch in expression.atoms(Switch):
+        triggers = [with_values(trigger, fixed) for trigger in switch.jump_triggers]
+        if triggers and all(trigger in followed or -trigger in followed for trigger in triggers):
+            known[switch] = sympy.S.Half
+    return expression.xreplace(known)
+
+
+def _known(space: Space) -> Iterator[tuple[Formula, Relation | None]]:
+    """Each part of the equations and conditions that may be narrow, and the condition if it is one."""
     problem = space.problem
     constants = constants_of(problem, None)
     for relation in (*problem.equations, *problem.conditions):
-        for part in dict.fromkeys(known_parts(relation.residual)):
+        for part in dict.fromkeys(known_parts(_between_interfaces(problem, relation.residual))):
             if part.free_symbols & set(problem.variable_symbols):
-                yield Formula(part, problem.variable_symbols, constants), next(iter(relation.places), None)
+                yield Formula(part, problem.variable_symbols, constants), relation if relation.places else None
 
 
 def _moving(space: Space, field: Field) -> Iterator[tuple[Formula, None]]:
     problem = space.problem
     for part in features_of(problem).moving:
+        part = _between_interfaces(problem, part)
         terms = terms_in([part])
 
         def terms_at(points: np.ndarray, terms: tuple = terms) -> np.ndarray:
@@ -56,12 +73,8 @@ class Blindness:
     def _along(self, cover: Cover, formulas: list) -> np.ndarray:
         mesh, variables = cover.mesh, self.space.variables
         along = np.zeros(mesh.low.shape, bool)
-        for formula, side in formulas:
-            leaves = np.unique(cover.leaves)
-            if side:
-                leaves = leaves[
-                    (mesh.low[leaves, side.axis] == side.position) | (mesh.high[leaves, side.axis] == side.position)
-                ]
+        for formula, condition in formulas:
+            leaves = cover.leaves_under(condition) if condition else np.unique(cover.leaves)
             if len(leaves):
                 low, high = inside(mesh.low[leaves, :variables].T, mesh.high[leaves, :variables].T)
                 chosen, axes = self._unseen(formula, low, high)

@@ -78,4 +78,5 @@ def _surviving_share(system: System) -> float:
     change = Field.nearest(wave, system.cover, system.basis).coefficients * sizes
     for _ in range(4):
         change -= system.solve(system.gradient(system.product(change)))
+    change = Field(system.cover, system.basis, change).orthonormal
     return float(torch.linalg.norm(change / sizes)) / len(change) ** 0.5

@@ -10,16 +10,40 @@ from torch import Tensor
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.quadrature import gauss_points
 from ucde.neural.models.jets import Orders
-from ucde.neural.patches.basis import Basis
+from ucde.neural.patches.basis import Basis, polynomials
 from ucde.problems.symbols import Term
 
 VALUES_PER_CHUNK = {"cpu": 2**18, "cuda": 2**25}  # what fits a core's cache, and what fills a GPU
+WITHIN = 0.01  # of a half-width: a bounding box is found from nodes, so a part's may stick out of the whole's
 Values = Callable[[np.ndarray], np.ndarray]  # from positions to the unknowns, as (unknowns, points)
 
 
 def padded(orders: Orders, axes: int) -> Orders:
     """No derivative is taken along a parameter."""
     return orders + (0,) * (axes - len(orders))
+
+
+def _nearest(values: Values, cover: Cover, basis: Basis, is_chosen: np.ndarray) -> Tensor:
+    """The coefficients of some patches. A cut one is fitted on its own part, since values beyond it mean nothing."""
+    chosen, parts = np.flatnonzero(is_chosen), []
+    for points in (points[is_chosen[points.patches[0]]] for points in cover.insides(basis.nodes_per_axis)):
+        if len(points):
+            (patches,), (positions,) = points.patches, points.positions
+            found = np.nan_to_num(values(positions.reshape(-1, basis.axes)), posinf=0, neginf=0)
+            found = basis.tensor(found).reshape(-1, *positions.shape[:2]).transpose(0, 1)
+            if points.fills_patches:
+                parts.append((patches, found @ basis.projection))
+                continue
+            table = polynomials(basis.axes, basis.degree, basis.device).table(basis.tensor(cover.local(patches[:, None], positions)), [(0,) * basis.axes])
+            parts.append((patches, found @ (basis.tensor(points.weights)[..., None] * table[:, 0])))
+    coefficients = parts[0][1].new_zeros(len(chosen), *parts[0][1].shape[1:])
+    for patches, part in parts:
+        coefficients.index_add_(0, basis.tensor(chosen.searchsorted(patches)), part)
+    if (is_cut := cover.is_cut[chosen]).any():
+        norms = basis.tensor(cover.norms(basis.exponents)[is_chosen[cover.is_cut]])
+        moments = coefficients[basis.tensor(is_cut)]
+        coefficients[basis.tensor(is_cut)] = torch.cholesky_solve(moments.mT, norms, upper=True).mT
+    return coefficients
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +54,16 @@ class Field:
 
     @classmethod
     def nearest(cls, values: Values, cover: Cover, basis: Basis) -> "Field":
-        positions = gauss_points(cover.low, cover.high, basis.nodes_per_axis)[0]
-        at_nodes = values(positions.reshape(-1, basis.axes)).reshape(-1, *positions.shape[:2])
-        return cls(
-            cover, basis, basis.tensor(np.nan_to_num(at_nodes, posinf=0, neginf=0)).transpose(0, 1) @ basis.projection
-        )
+        return cls(cover, basis, _nearest(values, cover, basis, np.ones(len(cover), bool)))
+
+    @property
+    def orthonormal(self) -> Tensor:
+        """The coefficients in modes that are orthonormal on each patch's own part of its box."""
+        if not self.cover.is_cut.any():
+            return self.coefficients
+        own, is_cut = self.coefficients.clone(), self.basis.tensor(self.cover.is_cut)
+        own[is_cut] = own[is_cut] @ self.basis.tensor(self.cover.norms(self.basis.exponents)).mT
+        return own
 
     def evaluate(self, positions: np.ndarray, terms: Sequence[Term], patches: np.ndarray | None = None) -> np.ndarray:
         """As (terms, points), in the patches that hold the points or in those given."""
@@ -60,13 +89,18 @@ class Field:
 
     def carried_to(self, cover: Cover) -> "Field":
         """On another cover of the same box. A patch that both have keeps its functions."""
-        sources = self.cover.locate((cover.low + cover.high) / 2)
-        is_new = ((self.cover.low[sources] != cover.low) | (self.cover.high[sources] != cover.high)).any(axis=1)
+        sources = self.cover.locate(cover.centres)
+        low, high, slack = self.cover.low[sources], self.cover.high[sources], WITHIN * cover.half_widths
+        is_within = ((low - slack <= cover.low) & (cover.high <= high + slack)).all(axis=1)
+        is_part = is_within & ((low != cover.low) | (high != cover.high)).any(axis=1)
         basis, coefficients = self.basis, self.coefficients[self.basis.tensor(sources)]
-        if is_new.any():
-            positions = gauss_points(cover.low[is_new], cover.high[is_new], basis.nodes_per_axis)[0]
-            at_nodes = self.values(positions.reshape(-1, basis.axes)).reshape(-1, *positions.shape[:2])
-            coefficients[basis.tensor(is_new)] = basis.tensor(at_nodes).transpose(0, 1) @ basis.projection
+        if is_part.any():
+            positions = gauss_points(cover.low[is_part], cover.high[is_part], basis.nodes_per_axis)[0]
+            at_nodes = self.values(positions.reshape(-1, basis.axes), sources[is_part].repeat(positions.shape[1]))
+            at_nodes = at_nodes.reshape(-1, *positions.shape[:2])
+            coefficients[basis.tensor(is_part)] = basis.tensor(at_nodes).transpose(0, 1) @ basis.projection
+        if not is_within.all():
+            coefficients[basis.tensor(~is_within)] = _nearest(self.values, cover, basis, ~is_within)
         return Field(cover, basis, coefficients)
 
     def held(self, cover: Cover, axis: int, end: int) -> "Field":
@@ -83,7 +117,7 @@ class Field:
         They are read from the two highest degrees that stand above the patch's `noise`: one may vanish by symmetry.
         """
         exponents, degrees = self.basis.exponents[1:], self.basis.exponents[1:].sum(axis=1)
-        squares = np.square(self.coefficients.cpu().numpy()[..., 1:] / sizes[:, None]).sum(axis=1) + 1e-300
+        squares = np.square(self.orthonormal.cpu().numpy()[..., 1:] / sizes[:, None]).sum(axis=1) + 1e-300
         by_degree = squares @ (degrees[:, None] == np.arange(self.basis.degree + 1))
         highest = np.where(by_degree > np.square(noise)[:, None], np.arange(self.basis.degree + 1), 0).max(axis=1)
         highest = np.where(highest > 2, highest, self.basis.degree)[:, None]  # nothing is resolved yet

@@ -10,6 +10,7 @@ from torch import Tensor
 from ucde.neural.optimizers.descent import Training, Values, Weights
 from ucde.neural.optimizers.least_squares import LeastSquares
 from ucde.neural.patches.dissection import NotPositive
+from ucde.neural.patches.field import Field
 from ucde.neural.patches.system import System
 
 MAX_STEPS = 14
@@ -35,6 +36,7 @@ class BlockGaussNewton(torch.optim.Optimizer):
         self.is_stale, self.has_failed = system.factorisation is None or not system.is_exact, False
 
     def _size_of(self, step: Tensor) -> float:
+        step = Field(self.system.cover, self.system.basis, step).orthonormal
         return float((step / step.new_tensor(self.sizes)[:, None]).square().sum() / len(step)) ** 0.5
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]

@@ -10,6 +10,7 @@ from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Training
+from ucde.neural.patches.anchors import levelled
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.field import Field
@@ -79,6 +80,7 @@ class Fitter:
         self, start: Field, before: Field | None, floors: np.ndarray, target: float, discount: float = 1.0
     ) -> Training[Fit]:
         space, system, field = self.space, self._system_for(start.cover, before), start
+        field = levelled(space, field, system.anchors)
         sizes = sizes_of(space, field, floors)
         for _ in range(3):
             if system.factorisation and not _are_alike(sizes, system.sizes):
@@ -86,7 +88,7 @@ class Fitter:
             coefficients, is_settled, remaining = yield from solve(
                 system, field.coefficients, sizes, enough=0.01 * target
             )
-            field = Field(start.cover, self.basis, coefficients)
+            field = levelled(space, Field(start.cover, self.basis, coefficients), system.anchors)
             assumed, sizes = sizes, sizes_of(space, field, floors)
             if _are_alike(sizes, assumed):
                 break
@@ -122,7 +124,7 @@ def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
     """For each leaf and axis, whether to halve it. A marked patch halves its largest wavenumbers, as few as will do."""
     cover, worst = fit.field.cover, fit.errors.max()
     allowed = min(max(target / math.sqrt(len(cover)), SPLIT_SHARE * worst), worst)
-    shares = np.where(2 * cover.half_widths > SHORTEST * space.lengths, fit.wavenumbers, 0)
+    shares = np.where((cover.mesh.high - cover.mesh.low)[cover.leaves] > SHORTEST * space.lengths, fit.wavenumbers, 0)
     # Halving a slab doubles every patch, so one that hardly matters may not ask for it.
     urgency = np.where(space.is_spatial, 1, (fit.errors > max(target, worst) / 3)[:, None] / TIME_HANDICAP)
     wanted, each = np.zeros(shares.shape, bool), np.arange(len(cover))

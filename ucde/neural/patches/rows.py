@@ -79,7 +79,7 @@ class Rows:
         local = (2 * positions - ends[0] - ends[1]) / np.maximum(ends[1] - ends[0], 1e-300)
         values = low.table(basis.tensor(local), [(0,) * basis.axes])[:, 0][..., is_used]
         moments = torch.linalg.qr(self.roots[some, :, None] * values).Q
-        emphasis = EMPHASIS ** np.maximum(orders[:, None] - degrees[is_used], 0) - 1
+        emphasis = EMPHASIS ** np.maximum(orders[:, None] - degrees[is_used][: moments.shape[-1]], 0) - 1
         return moments if some.stop is None else moments[0], basis.tensor(emphasis)
 
     def _face_modes(self) -> Tensor | None:
@@ -97,6 +97,8 @@ class Rows:
         if elapsed:
             self.positions[:, self.space.time] += elapsed
         arguments = coordinates(self.space.problem, self.space.inputs(self.positions))
+        if self.points.normals is not None:
+            arguments += [self.points.normals[..., axis].ravel() for axis in self.relations.normal_axes]
         self.arguments = [self.basis.tensor(np.array(value)) for value in arguments]
 
     def terms(self, coefficients: Tensor) -> Tensor:

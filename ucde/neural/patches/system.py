@@ -10,11 +10,13 @@ from torch import Tensor
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
+from ucde.neural.patches.anchors import anchor_rows
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.dissection import Dissection, Factorisation, inverse_triangle, shifted_cholesky
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.rows import Rows
 from ucde.neural.relations import Relations, compiled
+from ucde.problems.materials import continuity
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term
 
@@ -29,12 +31,6 @@ def state_along(problem: Problem, axis: int) -> list[Term]:
         for u, order in enumerate(problem.orders[:, axis].tolist())
         for n in range(order)
     ]
-
-
-@lru_cache(maxsize=64)
-def _jumps(problem: Problem, axis: int) -> Relations:
-    pairs = ([term.moved(Place(axis, side)).symbol for side in (1.0, 0.0)] for term in state_along(problem, axis))
-    return Relations(problem, [Relation("", below - above) for below, above in pairs])
 
 
 @lru_cache(maxsize=64)
@@ -59,7 +55,8 @@ class System:
         if before and space.time is not None:
             side = cover.side(Place(space.time, self.start), basis.nodes_per_axis)
             self.carried = self._rows(_state(space.problem, space.time), side)
-        self.groups = [*self.equations, *self.conditions, *self.carried, *self._faces()]
+        self.anchors = [anchor_rows(space, cover, basis, anchor) for anchor in space.problem.anchors]
+        self.groups = [*self.equations, *self.conditions, *self.anchors, *self.carried, *self._faces()]
         self.is_exact = all(rows.relations.is_linear for rows in self.groups)  # one Jacobian serves all coefficients
         self.entries = (
             sum(
@@ -90,17 +87,19 @@ class System:
 
     def _conditions(self, is_first: bool) -> Iterator[Rows]:
         problem, count = self.space.problem, self.basis.nodes_per_axis
-        by_places = defaultdict(list)
+        together = defaultdict(list)
         for condition in problem.conditions:
             if is_first or condition.places[0].axis != self.space.time:
-                by_places[condition.places].append(condition)
-        for (place, *others), conditions in by_places.items():
-            sets = self.cover.faces(place.axis, count, is_periodic=True) if others else self.cover.side(place, count)
-            yield from self._rows(compiled(problem, tuple(conditions)), sets)
+                together[condition.places, condition.part].append(condition)
+        for conditions in together.values():
+            yield from self._rows(compiled(problem, tuple(conditions)), self.cover.boundary(conditions[0], count))
 
     def _faces(self) -> Iterator[Rows]:
+        problem, count = self.space.problem, self.basis.nodes_per_axis
         for axis in np.unique(self.cover.mesh.axis[self.cover.mesh.axis < self.space.variables]).tolist():
-            yield from self._rows(_jumps(self.space.problem, axis), self.cover.faces(axis, self.basis.nodes_per_axis))
+            yield from self._rows(compiled(problem, continuity(problem, axis)), self.cover.faces(axis, count))
+        if interfaces := self.cover.interfaces(count):
+            yield from self._rows(compiled(problem, continuity(problem, None)), interfaces)
 
     def _carry(self, before: Field | None) -> None:
         for rows in self.carried:

@@ -58,6 +58,8 @@ def _is_cheap(problem: Problem, condition: LinearCondition) -> bool:
 def _as_linear(problem: Problem, condition: Relation) -> LinearCondition | None:
     """The condition, if it has constant coefficients, smooth data and no derivative along its side."""
     axis = condition.places[0].axis
+    if problem.geometry and axis != problem.time:  # a line across a patch may leave its part of the shape
+        return None
     named = zip(problem.parameter_symbols, problem.parameters.items())
     fixed = {symbol: sympy.Float(value) for symbol, (name, value) in named if name not in problem.priors}
     slopes = [sympy.sympify(slope(condition.residual, term.symbol).xreplace(fixed)) for term in condition.terms]

@@ -121,6 +121,12 @@ class Geometry:
         """The boundary included."""
         return self.labels(self.drawn_in(points)) >= 0
 
+    def spread(self, count: int) -> Array:
+        """Points inside, about evenly, and the same at each call."""
+        positions, weights = self.whole[0].pieces.rule(NODES[len(self.axes)])
+        chosen = np.random.default_rng(0).choice(weights.size, count, p=weights.ravel() / weights.sum())
+        return positions.reshape(weights.size, -1)[chosen]
+
     @cached_property
     def _tiles(self) -> dict[bytes, Array]:
         return {}
