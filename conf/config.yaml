@@ -5,6 +5,7 @@ defaults:
   - override /hydra/hydra_logging: none
 
 figures: [png]  # any of png, pdf, svg
+vtk: false  # write solution.vtu for ParaView, of a PDE in two or three variables of space
 objective: null  # the metric that ranks a sweep and that Optuna minimises
 
 hydra:

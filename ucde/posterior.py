@@ -60,6 +60,11 @@ class Posterior(ABC):
         """The deterministic solution behind a two-stage posterior."""
         return None
 
+    @property
+    def patches(self) -> tuple[Array, Array] | None:
+        """The low and high corners of the boxes on which a PDE was solved at the end of its time, if it was."""
+        return None
+
     @cached_property
     def report(self) -> Report:
         return Report()

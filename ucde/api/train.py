@@ -6,6 +6,7 @@ from typing import Any
 from ucde.errors import InputError
 from ucde.filters.other_solutions import warn_of_other_solutions
 from ucde.neural.focus import Focus
+from ucde.neural.limits import require_support
 from ucde.neural.training import TOLERANCE, default_budget, gains_from_gpu
 from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
@@ -37,6 +38,7 @@ def train(
     """
     chosen = TrainSettings.of(settings)
     checked = build_problem(find_source(problem))
+    require_support(checked, chosen)
     require_one_solution(checked)
     if layers := boundary_layers(checked, checked.parameter_values()):
         checked = layers.problem

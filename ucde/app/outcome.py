@@ -20,6 +20,7 @@ class Outcome:
     figure_formats: Sequence[str]
     metrics: dict[str, float]
     warnings: list[str]
+    writes_vtk: bool = False
 
     @contextmanager
     def attempt(self, part: str) -> Iterator[None]:

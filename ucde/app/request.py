@@ -19,7 +19,7 @@ from ucde.app.folders import Record
 from ucde.app.jobs import job_named
 from ucde.app.jobs.job import Job, Source
 from ucde.errors import InputError
-from ucde.problems.files import problem_files, read_problem_file
+from ucde.problems.files import OUTLINE, problem_files, read_problem_file
 from ucde.settings.base import Settings
 from ucde.settings.targets import KEY
 
@@ -29,6 +29,7 @@ MAX_LISTED_PARAMETERS = 100
 class OutputSettings(Settings):
     figures: tuple[Literal["png", "pdf", "svg"], ...]
     objective: str | None
+    vtk: bool
 
     @field_validator("figures", mode="before")
     @classmethod
@@ -97,6 +98,8 @@ class Request:
         for key, value in _flattened(self.source):
             if key.endswith(".file") and Path(value).is_file():
                 digest.update(Path(value).read_bytes())
+            for file in OUTLINE.findall(value) if key.startswith("shape.") else ():
+                digest.update(Path(file).read_bytes() if Path(file).is_file() else b"")
         return digest.hexdigest()
 
 

@@ -132,6 +132,8 @@ def _execute(request: Request, folder: Folder, record: Record, parent: str | Non
         record.status = "finished"
     except BaseException as error:
         _note_failure(error, folder, record)
+        if record.status == "failed":
+            request.job.sketch(request.source, Outcome(contents.staging(folder), request.output.figures, {}, []))
         if recorder.curves:
             formats = request.output.figures if record.status == "failed" else ()  # one that is stopped ends at once
             _keep_curves(recorder.curves, contents.staging(folder), formats)
@@ -145,7 +147,7 @@ def _execute(request: Request, folder: Folder, record: Record, parent: str | Non
 def _assess(request: Request, result: Any, destination: Path) -> list[str]:
     """Write a result's scores, tables and figures. Returns the warnings."""
     report = result.report
-    outcome = Outcome(destination, request.output.figures, dict(report.metrics), [*request.warnings, *report.warnings])
+    outcome = Outcome(destination, request.output.figures, dict(report.metrics), [*request.warnings, *report.warnings], request.output.vtk)
     with outcome.attempt("scoring"):
         request.job.assess(result, request.source, outcome)
     write_curves(report.curves_by_step(), destination)

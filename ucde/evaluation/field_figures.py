@@ -7,12 +7,14 @@ from matplotlib.figure import Figure
 
 from ucde.evaluation import style
 from ucde.evaluation.reference import Reference
+from ucde.evaluation.shape_figures import panel_for
 from ucde.evaluation.survey import POINTS_PER_AXIS, Survey, axis_points, survey_on
 from ucde.marginals import Array
 from ucde.posterior import Posterior
 
 MAX_FIELDS = 4
 SLICE_POINTS = 201
+SHAPE_POINTS, PATCH_POINTS, PIXELS = 201, 4, 600  # along an axis of a shape's map: evenly, in each patch, and at most
 
 
 def field_figures(posterior: Posterior, reference: Reference | None, survey: Survey) -> dict[str, Figure]:
@@ -21,16 +23,32 @@ def field_figures(posterior: Posterior, reference: Reference | None, survey: Sur
     # Slices are cut across the first axis that extrapolates, which is usually time.
     across = next((axis for axis, box in enumerate(problem.extent) if box != problem.domain[axis]), 0)
     along = int(across == 0)
+    if problem.geometry:  # a shape is seen in space
+        across, along = problem.space[:2]
     section = _liveliest_section(survey, (across, along))
     note = "".join(f", {problem.variables[axis]} = {value[0]:.3g}" for axis, value in section.items())
 
-    def plane(positions: Array, count: int) -> Survey:
-        axes = section | {across: positions, along: axis_points(problem, along, count)}
+    def plane(positions: Array, others: Array) -> Survey:
+        axes = section | {across: positions, along: others}
         return survey_on(posterior, reference, [axes[axis] for axis in sorted(axes)])
 
-    whole = plane(axis_points(problem, across, POINTS_PER_AXIS[2]), POINTS_PER_AXIS[2]) if section else survey
-    cuts = plane(_cuts(problem.domain[across], problem.extent[across]), SLICE_POINTS)
+    if problem.geometry:
+        whole = plane(_resolving(posterior, across), _resolving(posterior, along))
+    else:
+        whole = plane(*(axis_points(problem, axis, POINTS_PER_AXIS[2]) for axis in (across, along))) if section else survey
+    cuts = plane(_cuts(problem.domain[across], problem.extent[across]), axis_points(problem, along, SLICE_POINTS))
     return {"maps": _maps(whole, unknowns, across, along, note), "slices": _slices(cuts, unknowns, across, along, note)}
+
+
+def _resolving(posterior: Posterior, axis: int) -> Array:
+    """Even positions, and more where the patches are narrow."""
+    even = np.linspace(*posterior.problem.domain[axis], SHAPE_POINTS)
+    if not posterior.patches:
+        return even
+    edges = np.union1d(*(corners[:, axis] for corners in posterior.patches))
+    within = np.linspace(edges[:-1], edges[1:], PATCH_POINTS, endpoint=False)[:, np.diff(edges) < PATCH_POINTS * (even[1] - even[0])]
+    pixel = np.ptp(even) / PIXELS
+    return even[0] + pixel * np.unique(np.round((np.r_[even, within.ravel()] - even[0]) / pixel))
 
 
 def _liveliest_section(survey: Survey, kept: tuple[int, int]) -> dict[int, Array]:
@@ -59,7 +77,8 @@ def _sheet(survey: Survey, values: Array, across: int, along: int) -> Array:
 
 def _maps(survey: Survey, unknowns: Array, across: int, along: int, note: str) -> Figure:
     problem = survey.problem
-    figure, grid = style.panels(len(unknowns), 2 + survey.has_reference, width=2.7, gap=1.4, right=0.8)
+    size = panel_for(problem, across, along, 2.7) if problem.geometry else (2.7, 2.2)
+    figure, grid = style.panels(len(unknowns), 2 + survey.has_reference, *size, gap=1.4, right=0.8)
     for row, i in zip(grid, unknowns):
         name, mean = problem.unknowns[i], survey.mean[:, i]
         ceiling = 10 * np.abs(mean[survey.inside]).max()
@@ -99,9 +118,12 @@ def _slices(survey: Survey, unknowns: Array, across: int, along: int, note: str)
         for axes, position, (mean, lower, upper, truth) in zip(row, survey.axes[across], sheets):
             if low <= position <= high and len(survey.regions) > 1:
                 axes.axvspan(*problem.domain[along], color=style.SHADE, linewidth=0, zorder=0, label="training domain")
+            if not np.isfinite(mean).any():  # the slice misses the shape
+                axes.set_visible(False)
+                continue
             limits = style.band_limits(mean, lower, upper, truth, np.isfinite(mean))
             style.draw_band(axes, x, (mean, lower, upper, truth), limits)
-            axes.set(xlabel=problem.variables[along], title=f"{problem.variables[across]} = {position:.4g}{note}")
+            axes.set(xlim=(x[0], x[-1]), xlabel=problem.variables[along], title=f"{problem.variables[across]} = {position:.4g}{note}")
         row[0].set_ylabel(problem.unknowns[i])
     style.legend_above(figure)
     return figure

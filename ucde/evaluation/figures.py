@@ -7,6 +7,7 @@ from ucde.evaluation import style
 from ucde.evaluation.field_figures import field_figures
 from ucde.evaluation.reference import Reference
 from ucde.evaluation.scores import LEVELS, calibration
+from ucde.evaluation.shape_figures import flow_figures, shape_figures
 from ucde.evaluation.survey import Survey
 from ucde.posterior import Posterior
 from ucde.report import Curve
@@ -19,6 +20,7 @@ def solution_figures(posterior: Posterior, reference: Reference | None, survey: 
         figures = {"solution": _solution(survey), "error": _error(survey)}
     else:
         figures = field_figures(posterior, reference, survey)
+        figures |= shape_figures(survey.problem, posterior.patches) | flow_figures(posterior)
     curves = {region: calibration(survey, rows) for region, rows in survey.regions.items()}
     if known := {region: curve for region, curve in curves.items() if curve is not None}:
         figures["calibration"] = _calibration(known)

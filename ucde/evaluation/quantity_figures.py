@@ -55,7 +55,7 @@ def _map(axes: Axes, quantities: Quantities, survey: Survey, name: str, expressi
     image = axes.pcolormesh(x, y, found.mean.reshape(x.shape), cmap="viridis", rasterized=True)
     axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)))
     section = "".join(f", {problem.variables[axis]} = {points[0, axis]:.3g}" for axis in others)
-    title = f"{name}{section} (median deviation {np.median(found.std):.0e})"
+    title = f"{name}{section} (median deviation {np.median(found.std[np.isfinite(found.mean)]):.0e})"
     axes.set(xlabel=problem.variables[across], ylabel=problem.variables[along], title=title)
 
 

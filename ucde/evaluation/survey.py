@@ -14,6 +14,7 @@ from ucde.problems.problem import Problem
 
 POINTS_PER_AXIS = {1: 201, 2: 81, 3: 19, 4: 9}  # across the domain, by the number of variables
 INNER_VALUES, VARIED_OTHERS = (0.3, 0.62), 6  # in more variables: shares of an axis, and how many axes take both
+FEWEST_ON_SHAPE = 200
 MAX_ROWS = 200_000
 MAX_CURVE_POINTS = 13_000
 SMOOTH = 0.02  # the largest second difference of a curve, against its range, that needs no finer grid
@@ -42,11 +43,16 @@ class Survey:
     @cached_property
     def inside(self) -> Array:
         low, high = np.array(self.problem.domain).T
-        return ((low <= self.points) & (self.points <= high)).all(axis=1)
+        return ((low <= self.points) & (self.points <= high)).all(axis=1) & self.on_shape
+
+    @cached_property
+    def on_shape(self) -> Array:
+        return self.problem.contains(self.points)
 
     @cached_property
     def regions(self) -> dict[str, Array]:
-        return {name: rows for name, rows in (("train", self.inside), ("extrapolation", ~self.inside)) if rows.any()}
+        regions = {"train": self.inside, "extrapolation": self.on_shape & ~self.inside}
+        return {name: rows for name, rows in regions.items() if rows.any()}
 
     @cached_property
     def error(self) -> Array:
@@ -64,7 +70,7 @@ class Survey:
         table["unknown"] = np.repeat(problem.unknowns, len(self.points))
         table = table.assign(**{name: values.T.ravel() for name, values in columns.items()})
         table = table if fields is None else pd.concat([table, fields], ignore_index=True)
-        table["region"] = np.resize(np.where(self.inside, "train", "extrapolation"), len(table))
+        table["region"] = np.resize(np.select([self.inside, self.on_shape], ["train", "extrapolation"], "outside"), len(table))
         return table.assign(reference=pd.Series(self.reference.T.ravel())) if self.has_reference else table
 
 
@@ -75,9 +81,17 @@ def survey_solution(posterior: Posterior, reference: Reference | None) -> Survey
     count = POINTS_PER_AXIS[len(problem.variables)]
     if problem.is_ode:
         count = _resolving_count(posterior, count)
+    while problem.boundaries and _is_too_sparse(problem, count):
+        count = 2 * count - 1
     return survey_on(
         posterior, reference, [axis_points(problem, axis, count) for axis in range(len(problem.variables))]
     )
+
+
+def _is_too_sparse(problem: Problem, count: int) -> bool:
+    """A thin shape may slip between the points of a grid."""
+    grid = _product([np.linspace(*ends, count) for ends in problem.domain])
+    return problem.contains(grid).sum() < FEWEST_ON_SHAPE and len(grid) * 2 ** grid.shape[1] <= 4 * MAX_ROWS
 
 
 def _sparse_axes(problem: Problem) -> list[Array]:
@@ -89,7 +103,9 @@ def _sparse_axes(problem: Problem) -> list[Array]:
 
 
 def survey_on(posterior: Posterior, reference: Reference | None, axes: Sequence[Array]) -> Survey:
-    points = _product(axes)
+    grid = _product(axes)
+    is_inside = posterior.problem.contains(grid)
+    points = grid[is_inside] if is_inside.any() else grid[:1]
     unknown = np.full((len(points), len(posterior.problem.unknowns)), np.nan)
     values, accuracy = reference(points) if reference else (unknown, unknown)
     parts = []
@@ -101,7 +117,9 @@ def survey_on(posterior: Posterior, reference: Reference | None, axes: Sequence[
                 scored = [belief.cdf(truth), belief.log_density(truth), belief.crps(truth)]
             parts.append((belief.mean, belief.std, belief.quantile(0.025), belief.quantile(0.975), *scored))
     mean, std, lower, upper, *scores = map(np.concatenate, zip(*parts))
-    return Survey(posterior.problem, axes, mean, std, lower, upper, values, accuracy, *scores)
+    columns = np.full((6 + len(scores), len(grid), mean.shape[1]), np.nan)
+    columns[:, is_inside] = mean, std, lower, upper, values, accuracy, *scores
+    return Survey(posterior.problem, axes, *columns)
 
 
 def axis_points(problem: Problem, axis: int, count: int) -> Array:

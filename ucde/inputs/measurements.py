@@ -69,6 +69,8 @@ def read_measurements(problem: Problem) -> Measurements | None:
             f"{path}: line {table.index[lines[entry]]} has {problem.variables[axis]} = {positions[entry, axis]:g}, "
             f"outside [{low[axis]:g}, {high[axis]:g}]; widen `domain` or remove the row"
         )
+    for entry in np.flatnonzero(~problem.contains(np.clip(positions, low, high)))[:1]:
+        raise InputError(f"{path}: line {table.index[lines[entry]]} is outside the shape; move or remove the row")
     points, rows = np.unique(np.clip(positions, low, high), axis=0, return_inverse=True)
     found = Measurements(points, rows, unknowns, cells[lines, unknowns])
     for unknown in found.unsure(problem):

@@ -15,6 +15,7 @@ MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 8
 SUFFIXES = (".yml", ".yaml")
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+OUTLINE = re.compile(r"\bpolygon\(\s*[\"']?([^(),\"']+\.(?i:csv|tsv|txt))[\"']?\s*\)")  # a polygon in a file
 
 
 def problem_files(group: str) -> dict[str, Path]:

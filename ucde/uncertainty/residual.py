@@ -7,6 +7,7 @@ import numpy as np
 
 from ucde.functions import Functions
 from ucde.marginals import Array, Normal
+from ucde.neural.patches.solution import PatchSolution
 from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
@@ -25,6 +26,15 @@ class ResidualPosterior(Posterior):
 
     def first_stage(self, points: Array) -> Array:
         return self.band.first.solution.values(points)
+
+    @property
+    def patches(self) -> tuple[Array, Array] | None:
+        solution = self.band.first.solution
+        if not isinstance(solution, PatchSolution) or self.problem.priors:
+            return None
+        cover = solution.fields[-1].cover
+        leaves = np.unique(cover.leaves)
+        return cover.mesh.low[leaves], cover.mesh.high[leaves]
 
     def marginals(self, points: Array) -> Normal:
         return Normal(self.first_stage(points), self.band.deviation(points))

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ucde.app.folders import replacing
 from ucde.app.jobs.job import Job, Source
 from ucde.report import Observer
 
@@ -42,6 +43,12 @@ class EquationJob(Job):
         posterior.save(folder)
         return posterior
 
+    def sketch(self, source: Source, outcome: "Outcome") -> None:
+        from ucde.evaluation.shape_figures import shape_figures
+        from ucde.problems.build import build_problem
+
+        outcome.draw(lambda: shape_figures(build_problem(source)))
+
     def assess(self, result: "Posterior", source: Source, outcome: "Outcome") -> None:
         from ucde.evaluation.figures import solution_figures
         from ucde.evaluation.reference import reference_solution
@@ -56,6 +63,9 @@ class EquationJob(Job):
         if result.problem.quantities:
             with outcome.attempt("reporting the quantities"):
                 _report_quantities(result, survey, outcome)
+        if outcome.writes_vtk:
+            with outcome.attempt("writing the VTK file"):
+                _write_vtk(result, outcome)
         outcome.metrics |= scores(survey) | first_stage_scores(result, survey)
         if _has_default_band(result):
             outcome.warnings += band_warnings(survey)
@@ -83,6 +93,16 @@ def _report_quantities(posterior: "Posterior", survey: "Survey", outcome: "Outco
         if estimates.fields:
             outcome.write_table("predictions", survey.table(estimates.field_table(estimates.fields, survey.points)))
         outcome.draw(lambda: quantity_figures(estimates, survey))
+
+
+def _write_vtk(posterior: "Posterior", outcome: "Outcome") -> None:
+    from ucde.evaluation.vtk import CELLS, write_vtk
+
+    if len(posterior.problem.space) not in CELLS:
+        outcome.warnings.append("vtk: no file is written, since that needs two or three variables of space")
+        return
+    with replacing(outcome.folder / "solution.vtu") as partial:
+        write_vtk(posterior, partial)
 
 
 def _has_default_band(posterior: "Posterior") -> bool:

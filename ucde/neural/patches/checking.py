@@ -3,13 +3,13 @@
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from ucde.errors import SolveError
 from ucde.neural.optimizers.descent import finish
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.outcome import Slab
 from ucde.neural.patches.resolving import ROUNDING, Fit, Fitter, asks_for_less_time, splits_for, with_splits
+from ucde.neural.patches.sizes import Sample
 from ucde.neural.patches.system import System
 from ucde.problems.diagnoses import singular_linearisation
 
@@ -78,5 +78,6 @@ def _surviving_share(system: System) -> float:
     change = Field.nearest(wave, system.cover, system.basis).coefficients * sizes
     for _ in range(4):
         change -= system.solve(system.gradient(system.product(change)))
-    change = Field(system.cover, system.basis, change).orthonormal
-    return float(torch.linalg.norm(change / sizes)) / len(change) ** 0.5
+    sample = Sample.of(space, system.cover)
+    survivor = Field(system.cover, system.basis, change / sizes).values(sample.positions, sample.patches)
+    return float(np.linalg.norm(sample.rms_by_patch(survivor))) / len(change) ** 0.5

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ucde.neural.domain.cover import Cover
@@ -20,6 +22,7 @@ from ucde.problems.materials import continuity
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term
 
+DAMPING = 1e-18  # of a typical mode's weight: the weight of a cut patch's coefficients on its whole box
 SECONDS_PER_GROUP, SECONDS_PER_FRONT = 2e-4, 1.5e-4  # of calls into torch
 
 
@@ -183,14 +186,32 @@ class System:
         )
         return Dissection(self.cover, first, second, self.basis.device)
 
+    def _own_modes(self) -> Tensor | None:
+        """For each patch, combinations of its modes that are orthonormal on it. Without them a cut one loses digits."""
+        if not self.cover.is_cut.any():
+            return None
+        norms = self.basis.tensor(self.cover.norms(self.basis.exponents))
+        modes = torch.eye(self.basis.size, dtype=norms.dtype, device=norms.device).repeat(len(self.cover), 1, 1)
+        modes[self.basis.tensor(self.cover.is_cut)] = inverse_triangle(norms.mT).mT
+        return modes
+
+    def _damp(self, gram: Tensor, own_modes: Tensor) -> None:
+        """Keep rounding out of the combinations that vanish on a cut patch. It slows only their steps."""
+        is_cut = self.basis.tensor(self.cover.is_cut)
+        ridge = DAMPING * own_modes[is_cut].mT @ own_modes[is_cut]
+        for unknown in range(self.unknowns):
+            block = gram[is_cut, unknown, :, unknown]
+            gram[is_cut, unknown, :, unknown] = block + block.diagonal(dim1=1, dim2=2).median(dim=1).values[:, None, None] * ridge
+
     def factorise(self) -> None:
         size, count, dissection = self.basis.size, self.unknowns, self._dissection
         gram = self.slopes[0].new_zeros(len(self.cover), count, size, count, size)
-        shared, first_row, flops = [], 0, 0.0
+        shared, first_row, flops, own_modes = [], 0, 0.0, self._own_modes()
         for rows, slopes in zip(self.groups, self.slopes):
             is_shared = len(rows.patches) == 2
             for relation in range(rows.relations.count):
                 for pieces, blocks in rows.blocks(slopes, relation):
+                    blocks = [replace(b, matrix=b.matrix @ own_modes[rows.patches[b.side][pieces]]) for b in blocks] if rows.points.is_cut and own_modes is not None else blocks
                     for left in blocks:
                         patches = rows.patches[left.side][pieces]
                         for right in (b for b in blocks if b.side == left.side and b.unknown <= left.unknown):
@@ -200,6 +221,8 @@ class System:
                         if is_shared:
                             shared.append((first_row + pieces.start * rows.count, patches, left))
                 first_row += is_shared * len(rows.points) * rows.count
+        if own_modes is not None:
+            self._damp(gram, own_modes)
         gram = gram.view(len(gram), count * size, -1)
         diagonal = gram.diagonal(dim1=1, dim2=2)
         floor = self.basis.tensor(self.sizes**-2.0).repeat_interleave(size) * 1e-4
@@ -211,6 +234,9 @@ class System:
             halves.index_add_(
                 0, dissection.places[block.side, start : start + len(part)], part, alpha=1 - 2 * block.side
             )
+        if own_modes is not None:
+            is_cut = self.basis.tensor(self.cover.is_cut)
+            inverses[is_cut] = (inverses[is_cut].reshape(-1, count * count * size, size) @ own_modes[is_cut].mT).view(-1, *inverses.shape[1:])
         self.factorisation = Factorisation(dissection, inverses, halves)
         flops += 2.5 * gram.numel() * count * size + 6 * halves.numel() * size + dissection.flops
         self.budget.spend(

@@ -1,6 +1,5 @@
 """From a problem's `shape`, its steps and the parts of its conditions to a `Geometry`."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +13,7 @@ from ucde.errors import InputError
 from ucde.problems.breaks import FIRST_CELLS, MAX_BREAKS, cells_between, distinct, jumps
 from ucde.problems.divergence import jump_triggers
 from ucde.problems.fields import read_mapping
+from ucde.problems.files import OUTLINE
 from ucde.problems.functions import Switch
 from ucde.problems.materials import continuity
 from ucde.problems.narrow import Formula, bracketed_zeros, sign_changes
@@ -26,7 +26,6 @@ from ucde.problems.shapes.polygon import Polygon
 from ucde.problems.symbols import polygon_symbol, variable_symbol, with_values
 
 SHAPE_EXAMPLE = "{rim: x^2 + y^2 < 1}"
-OUTLINE = re.compile(r"\bpolygon\(\s*[\"']?([^(),\"']+\.(?i:csv|tsv|txt))[\"']?\s*\)")
 MAX_INTERFACES = 60  # each is a bit of a region's number
 MAX_CELLS = 4_000  # between the planes. Each is at least one patch
 FEW_PLANES = 12  # along an axis: so many of a polygon's edges may each cut the whole box

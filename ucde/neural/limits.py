@@ -1,0 +1,32 @@
+"""What only the patches can do, refused by name for the other ways to train."""
+
+from ucde.errors import InputError
+from ucde.neural.domain.space import time_axis
+from ucde.neural.error.estimate import fits_patches
+from ucde.problems.problem import Problem
+from ucde.settings.networks import Patches
+from ucde.settings.train import TrainSettings
+
+
+def require_support(problem: Problem, settings: TrainSettings) -> None:
+    features = {
+        "a shape": bool(problem.boundaries),
+        "a condition on part of a side": any(condition.part is not None for condition in problem.conditions),
+        "a curved interface": bool(problem.geometry and problem.geometry.interfaces),
+        "a coefficient that jumps inside a derivative": problem.has_materials,
+        "a condition at a point or on an integral": bool(problem.anchors),
+    }
+    if not (feature := next((name for name, is_present in features.items() if is_present), None)):
+        return
+    if not fits_patches(problem, len(problem.priors)):
+        raise InputError(f"a PDE with {feature} may have four variables and uncertain parameters in all, three of them in space")
+    if time_axis(problem) != problem.time:
+        raise InputError(f"a PDE with {feature} needs all its conditions in time at one end, and no second such variable")
+    others = {
+        "network": settings.network != Patches(),
+        "optimizer": settings.optimizer.name != "gauss_newton" or bool(settings.optimizer.epochs),
+        "method": settings.method.name not in ("residual", "ensemble"),
+    }
+    for key in (key for key, is_other in others.items() if is_other):
+        choice = "method=residual or method=ensemble" if key == "method" else f"the default {key}"
+        raise InputError(f"{key}: a PDE with {feature} is supported only with {choice}")
