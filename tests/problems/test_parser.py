@@ -106,7 +106,7 @@ def test_a_bracket_is_differentiated_through_the_unknowns():
         ("u' = " + "(" * 500 + "u" + ")" * 500, "nested too deeply"),
         ("u' = " + "u+" * 20_000 + "u", "too large"),
         ("u" + "'" * 20 + " = 0", "order"),
-        ("(heaviside(t)*u')' = 0", "step has no derivative"),
+        ("(heaviside(u)*u')' = 0", "step has no derivative"),
         ("u' = __import__('os')", "unexpected"),
     ],
     ids=lambda text: text[:30],

@@ -147,7 +147,13 @@ def _execute(request: Request, folder: Folder, record: Record, parent: str | Non
 def _assess(request: Request, result: Any, destination: Path) -> list[str]:
     """Write a result's scores, tables and figures. Returns the warnings."""
     report = result.report
-    outcome = Outcome(destination, request.output.figures, dict(report.metrics), [*request.warnings, *report.warnings], request.output.vtk)
+    outcome = Outcome(
+        destination,
+        request.output.figures,
+        dict(report.metrics),
+        [*request.warnings, *report.warnings],
+        request.output.vtk,
+    )
     with outcome.attempt("scoring"):
         request.job.assess(result, request.source, outcome)
     write_curves(report.curves_by_step(), destination)

@@ -35,7 +35,9 @@ def field_figures(posterior: Posterior, reference: Reference | None, survey: Sur
     if problem.geometry:
         whole = plane(_resolving(posterior, across), _resolving(posterior, along))
     else:
-        whole = plane(*(axis_points(problem, axis, POINTS_PER_AXIS[2]) for axis in (across, along))) if section else survey
+        whole = (
+            plane(*(axis_points(problem, axis, POINTS_PER_AXIS[2]) for axis in (across, along))) if section else survey
+        )
     cuts = plane(_cuts(problem.domain[across], problem.extent[across]), axis_points(problem, along, SLICE_POINTS))
     return {"maps": _maps(whole, unknowns, across, along, note), "slices": _slices(cuts, unknowns, across, along, note)}
 
@@ -46,7 +48,9 @@ def _resolving(posterior: Posterior, axis: int) -> Array:
     if not posterior.patches:
         return even
     edges = np.union1d(*(corners[:, axis] for corners in posterior.patches))
-    within = np.linspace(edges[:-1], edges[1:], PATCH_POINTS, endpoint=False)[:, np.diff(edges) < PATCH_POINTS * (even[1] - even[0])]
+    within = np.linspace(edges[:-1], edges[1:], PATCH_POINTS, endpoint=False)[
+        :, np.diff(edges) < PATCH_POINTS * (even[1] - even[0])
+    ]
     pixel = np.ptp(even) / PIXELS
     return even[0] + pixel * np.unique(np.round((np.r_[even, within.ravel()] - even[0]) / pixel))
 
@@ -123,7 +127,11 @@ def _slices(survey: Survey, unknowns: Array, across: int, along: int, note: str)
                 continue
             limits = style.band_limits(mean, lower, upper, truth, np.isfinite(mean))
             style.draw_band(axes, x, (mean, lower, upper, truth), limits)
-            axes.set(xlim=(x[0], x[-1]), xlabel=problem.variables[along], title=f"{problem.variables[across]} = {position:.4g}{note}")
+            axes.set(
+                xlim=(x[0], x[-1]),
+                xlabel=problem.variables[along],
+                title=f"{problem.variables[across]} = {position:.4g}{note}",
+            )
         row[0].set_ylabel(problem.unknowns[i])
     style.legend_above(figure)
     return figure

@@ -48,7 +48,9 @@ def shape_figures(problem: Problem, patches: tuple[Array, Array] | None = None) 
     named = [boundary[geometry.lies_on(boundary, Place(NAMED, number))] for number in range(len(problem.boundaries))]
     for number, (name, facets, colour) in enumerate(zip(problem.boundaries, named, cycle(style.COLOURS[:-1]))):
         if others and (labels == ~number).any():
-            axes.contour(x, y, np.ma.masked_where((labels < 0) & (labels != ~number), labels >= 0), [0.5], colors=colour)
+            axes.contour(
+                x, y, np.ma.masked_where((labels < 0) & (labels != ~number), labels >= 0), [0.5], colors=colour
+            )
             axes.plot([], [], color=colour, label=style.plain(name))
         elif not others:
             _draw(axes, facets, colour, style.plain(name))
@@ -56,7 +58,13 @@ def shape_figures(problem: Problem, patches: tuple[Array, Array] | None = None) 
         _draw(axes, boundary[boundary.sides != INNER], style.BLACK, "sides of the box")
         _draw(axes, interfaces, style.BLACK, "interfaces", "--")
     section = ", ".join(f"{problem.variables[axis]} = {value:.3g}" for axis, value in zip(others, middle))
-    axes.set(xlim=geometry.box[0], ylim=geometry.box[1], xlabel=problem.variables[across], ylabel=problem.variables[along], title=section)
+    axes.set(
+        xlim=geometry.box[0],
+        ylim=geometry.box[1],
+        xlabel=problem.variables[across],
+        ylabel=problem.variables[along],
+        title=section,
+    )
     axes.spines[:].set_visible(False)
     style.legend_above(figure)
     return {"shape": figure}
@@ -65,7 +73,9 @@ def shape_figures(problem: Problem, patches: tuple[Array, Array] | None = None) 
 def _draw(axes: Axes, facets: Facets, colour: str, label: str, dashes: str = "-") -> None:
     if len(facets):
         curves = list(facets.pieces.at(np.linspace(-1, 1, CURVE_POINTS)))
-        axes.add_collection(LineCollection(curves, colors=colour, label=label, linestyles=dashes, clip_on=False, zorder=3))
+        axes.add_collection(
+            LineCollection(curves, colors=colour, label=label, linestyles=dashes, clip_on=False, zorder=3)
+        )
 
 
 def _velocities(problem: Problem) -> Iterator[list[int]]:
@@ -95,7 +105,22 @@ def flow_figures(posterior: Posterior) -> dict[str, Figure]:
     figure, ((axes,),) = style.panels(1, 1, width, height, right=1.0)
     image = axes.pcolormesh(x, y, np.hypot(u, v), cmap="viridis", rasterized=True)
     figure.colorbar(image, cax=axes.inset_axes((1 + 0.1 / width, 0, 0.12 / width, 1)), label="speed")
-    axes.streamplot(x, y, np.ma.masked_invalid(u), np.ma.masked_invalid(v), color="white", linewidth=0.6, arrowsize=0.6, density=(0.3 * width, 0.5 * height))
+    axes.streamplot(
+        x,
+        y,
+        np.ma.masked_invalid(u),
+        np.ma.masked_invalid(v),
+        color="white",
+        linewidth=0.6,
+        arrowsize=0.6,
+        density=(0.3 * width, 0.5 * height),
+    )
     moment = "" if problem.time is None else f", {problem.variables[problem.time]} = {points[0, problem.time]:.3g}"
-    axes.set(xlim=problem.domain[across], ylim=problem.domain[along], xlabel=problem.variables[across], ylabel=problem.variables[along], title=f"streamlines{moment}")
+    axes.set(
+        xlim=problem.domain[across],
+        ylim=problem.domain[along],
+        xlabel=problem.variables[across],
+        ylabel=problem.variables[along],
+        title=f"streamlines{moment}",
+    )
     return {"streamlines": figure}

@@ -70,7 +70,9 @@ class Survey:
         table["unknown"] = np.repeat(problem.unknowns, len(self.points))
         table = table.assign(**{name: values.T.ravel() for name, values in columns.items()})
         table = table if fields is None else pd.concat([table, fields], ignore_index=True)
-        table["region"] = np.resize(np.select([self.inside, self.on_shape], ["train", "extrapolation"], "outside"), len(table))
+        table["region"] = np.resize(
+            np.select([self.inside, self.on_shape], ["train", "extrapolation"], "outside"), len(table)
+        )
         return table.assign(reference=pd.Series(self.reference.T.ravel())) if self.has_reference else table
 
 

@@ -23,7 +23,9 @@ from ucde.storage import pack, unpack
 
 def output_equations(problem: Problem) -> dict[int, int]:
     """By each output's index, the equation that gives it. It occurs nowhere else, and that equation is linear in it."""
-    if problem.source.get("definitions") or problem.anchors:  # they may name an output, and could not be read without it
+    if (
+        problem.source.get("definitions") or problem.anchors
+    ):  # they may name an output, and could not be read without it
         return {}
     relations = (*problem.equations, *problem.conditions)
     uses = Counter(term.unknown for relation in relations for term in relation.terms)

@@ -19,9 +19,13 @@ def require_support(problem: Problem, settings: TrainSettings) -> None:
     if not (feature := next((name for name, is_present in features.items() if is_present), None)):
         return
     if not fits_patches(problem, len(problem.priors)):
-        raise InputError(f"a PDE with {feature} may have four variables and uncertain parameters in all, three of them in space")
+        raise InputError(
+            f"a PDE with {feature} may have four variables and uncertain parameters in all, three of them in space"
+        )
     if time_axis(problem) != problem.time:
-        raise InputError(f"a PDE with {feature} needs all its conditions in time at one end, and no second such variable")
+        raise InputError(
+            f"a PDE with {feature} needs all its conditions in time at one end, and no second such variable"
+        )
     others = {
         "network": settings.network != Patches(),
         "optimizer": settings.optimizer.name != "gauss_newton" or bool(settings.optimizer.epochs),

@@ -41,7 +41,9 @@ class Relations:
         self.columns = np.array([column_of[term] for _, term in pairs])
         self.slopes = [slope(self.residuals[row], term.symbol) for row, term in pairs]
         self.is_linear = is_linear(relations)
-        self.normal_axes = [axis for axis in range(len(problem.variables)) if any(r.has(normal_symbol(axis)) for r in self.residuals)]
+        self.normal_axes = [
+            axis for axis in range(len(problem.variables)) if any(r.has(normal_symbol(axis)) for r in self.residuals)
+        ]
         known = [*problem.variable_symbols, *problem.parameter_symbols, *map(normal_symbol, self.normal_axes)]
         self.symbols = [*known, *(term.symbol for term in self.terms)]
 

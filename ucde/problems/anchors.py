@@ -22,10 +22,16 @@ def _at_point(problem: Problem, condition: Relation, where: str) -> Anchor:
     coordinates, *others = {reading.coordinates for reading in readings}
     is_fixed = [axis in problem.space for axis in range(len(coordinates))]
     if others or condition.terms or [each.is_number for each in coordinates] != is_fixed:
-        name, low = problem.unknowns[0], [f"{problem.variables[axis]}={problem.domain[axis][0]:g}" for axis in problem.space]
+        name, low = (
+            problem.unknowns[0],
+            [f"{problem.variables[axis]}={problem.domain[axis][0]:g}" for axis in problem.space],
+        )
         at_point = f", or at one point of space, as in {name}({', '.join(low)})" * (len(low) > 1)
         raise InputError(f"{where}: a condition holds along a whole side, as in {name}({low[0]}){at_point}")
-    point, box = np.array([coordinates[axis] for axis in problem.space], float), np.array(problem.domain)[problem.space, :]
+    point, box = (
+        np.array([coordinates[axis] for axis in problem.space], float),
+        np.array(problem.domain)[problem.space, :],
+    )
     on_box = np.clip(point, *box.T)
     is_in_box = (np.abs(point - on_box) <= END_SLACK * np.ptp(box, axis=1)).all()
     if not is_in_box or (problem.geometry and not problem.geometry.contains(on_box[None])[0]):
@@ -37,11 +43,16 @@ def _at_point(problem: Problem, condition: Relation, where: str) -> Anchor:
 
 def _on_integral(problem: Problem, condition: Relation, where: str) -> Anchor:
     (total, *others), mark = condition.residual.atoms(Total), sympy.Dummy()
-    term, linear = term_of(total.args[0]) if total.args[0].is_Symbol else None, condition.residual.xreplace({total: mark})
+    term, linear = (
+        term_of(total.args[0]) if total.args[0].is_Symbol else None,
+        condition.residual.xreplace({total: mark}),
+    )
     factor = linear.diff(mark)
     is_plain = term and not term.at and not any(term.orders) and not others and not factor.has(mark)
     if not is_plain or terms_in([linear]) or linear.has(Functional, *map(variable_symbol, problem.space)):
-        raise InputError(f"{where}: the only integral that a condition supports is that of an unknown, as in integral({problem.unknowns[-1]}) = 0")
+        raise InputError(
+            f"{where}: the only integral that a condition supports is that of an unknown, as in integral({problem.unknowns[-1]}) = 0"
+        )
     if problem.priors:
         raise InputError(f"{where}: with uncertain parameters, fix the level at a point instead")
     return Anchor(Relation(condition.text, total.args[0] + linear.xreplace({mark: sympy.S.Zero}) / factor), None)

@@ -10,14 +10,9 @@ import sympy
 
 from ucde.errors import InputError
 from ucde.problems.anchors import read_anchor
-from ucde.problems.divergence import Divergence, expanded
-from ucde.problems.flux_unknowns import with_flux_unknowns
-from ucde.problems.materials import with_materials
-from ucde.problems.shapes.checks import check_boundary
-from ucde.problems.shapes.reading import SHAPE_EXAMPLE, read_shape, with_geometry, with_outlines
-from ucde.problems.symbols import has_normals, normal_symbol
 from ucde.problems.conditions import check_conditions, is_anchor, settle_conditions
 from ucde.problems.definitions import read_definitions, read_quantities
+from ucde.problems.divergence import Divergence, expanded
 from ucde.problems.fields import (
     Parameters,
     check_keys,
@@ -28,10 +23,16 @@ from ucde.problems.fields import (
     read_number,
     read_parameters,
 )
+from ucde.problems.flux_unknowns import with_flux_unknowns
+from ucde.problems.materials import with_materials
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
 from ucde.problems.problem import Box, DataSource, Problem, Relation
 from ucde.problems.ranges import require_known_arguments_in_range
 from ucde.problems.scope import Parsed, Scope
+from ucde.problems.shapes.checks import check_boundary
+from ucde.problems.shapes.reading import SHAPE_EXAMPLE, read_shape, with_geometry, with_outlines
+from ucde.problems.shapes.start import with_start
+from ucde.problems.symbols import has_normals, normal_symbol
 from ucde.problems.tabulated import read_tables, with_table_values
 
 REQUIRED = ("unknowns", "domain", "equations")
@@ -90,8 +91,11 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     check_conditions(problem)
     if not problem.is_ode:
         problem = with_geometry(with_materials(_timeless(problem)), shape, scope.fixed)
-        problem = replace(problem, anchors=tuple(read_anchor(problem, c, n) for n, c in enumerate(given, 1) if is_anchor(c)))
+        problem = replace(
+            problem, anchors=tuple(read_anchor(problem, c, n) for n, c in enumerate(given, 1) if is_anchor(c))
+        )
         check_boundary(problem)
+        problem = with_start(problem)
     if source.get("quantities") is not None:
         problem = replace(problem, quantities=read_quantities(source["quantities"], quantity_scope(problem)))
     require_known_arguments_in_range(problem)
@@ -103,7 +107,9 @@ def _timeless(problem: Problem) -> Problem:
     if problem.time is None:
         return problem
     steady = {normal_symbol(problem.time): sympy.S.Zero}
-    return replace(problem, conditions=tuple(replace(c, residual=c.residual.xreplace(steady)) for c in problem.conditions))
+    return replace(
+        problem, conditions=tuple(replace(c, residual=c.residual.xreplace(steady)) for c in problem.conditions)
+    )
 
 
 def _as_plain(value: Any) -> Any:
@@ -221,7 +227,9 @@ def _read_data(entry: Any, scope: Scope) -> DataSource | None:
 def _check_equations(equations: tuple[Relation, ...], scope: Scope) -> None:
     for number, equation in enumerate(equations, 1):
         if equation.part is not None:
-            raise InputError(f"equation {number}, `{equation.text:.70}`: it holds everywhere; choose with where(a < b, x, y)")
+            raise InputError(
+                f"equation {number}, `{equation.text:.70}`: it holds everywhere; choose with where(a < b, x, y)"
+            )
         if has_normals(equation.residual, len(scope.variables)):
             raise InputError(f"equation {number}, `{equation.text:.70}`: a normal exists only on the boundary")
         if not equation.terms:

@@ -56,7 +56,9 @@ def _settled(problem: Problem, condition: Relation, number: int) -> Relation:
     if has_normals(settled.residual, len(problem.variables)):
         raise InputError(f"{where}: the normal could be that of either side; write its value")
     if settled.part is not None:
-        settled = replace(settled, part=settled.part.xreplace({variable_symbol(axis): sympy.Float(settled.places[0].position)}))
+        settled = replace(
+            settled, part=settled.part.xreplace({variable_symbol(axis): sympy.Float(settled.places[0].position)})
+        )
     if settled.residual.has(variable_symbol(axis)):
         if len(settled.places) > 1:
             raise InputError(f"{where}: {problem.variables[axis]} could be either place; write its value")

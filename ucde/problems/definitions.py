@@ -41,7 +41,11 @@ def read_definitions(entries: Mapping[str, Any], scope: Scope) -> dict[str, Pars
 
 def _without_subscript(name: str, declared: set[str], scope: Scope) -> str:
     """The q of q_x."""
-    splits = (index for index, letter in enumerate(name) if letter == "_" and (scope.axes(name[index + 1 :]) or name[index:] == "_n"))
+    splits = (
+        index
+        for index, letter in enumerate(name)
+        if letter == "_" and (scope.axes(name[index + 1 :]) or name[index:] == "_n")
+    )
     return name if name in declared else next((name[:index] for index in splits if name[:index] in declared), name)
 
 

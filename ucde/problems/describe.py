@@ -40,7 +40,12 @@ def describe(problem: Problem) -> list[str]:
     lines += [anchor.relation.text for anchor in problem.anchors]
     shape = [f"{name}: {text!s:.70}" for name, text in (problem.source.get("shape") or {}).items()]
     tables = [_table(name, table) for name, table in read_tables(problem.source.get("tables")).items()]
-    for word, items in (("inside", shape), ("with", values), ("tables", tables), ("reporting", list(problem.quantities))):
+    for word, items in (
+        ("inside", shape),
+        ("with", values),
+        ("tables", tables),
+        ("reporting", list(problem.quantities)),
+    ):
         if items:
             lines.append(f"{word} {', '.join(_shortened(items[:MAX_LINES], len(items)))}")
     return lines

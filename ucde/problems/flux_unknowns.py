@@ -56,7 +56,9 @@ def _solved(content: sympy.Expr, flux: Term, text: str) -> tuple[Term, sympy.Exp
             "solve for the whole bracket, as q in q' = f with u = q/k"
         )
     factor = content.diff(term.symbol)
-    return term, None if factor.has(term.symbol) else (flux.symbol - content.xreplace({term.symbol: sympy.S.Zero})) / factor
+    return term, None if factor.has(term.symbol) else (
+        flux.symbol - content.xreplace({term.symbol: sympy.S.Zero})
+    ) / factor
 
 
 def _in_fluxes(condition: Relation, solved: dict[Term, sympy.Expr]) -> Relation:

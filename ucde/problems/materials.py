@@ -28,7 +28,9 @@ def _checked(problem: Problem, equation: Relation) -> Relation:
     if equation.conservative is None:
         return equation
     space = {variable_symbol(axis) for axis in problem.space}
-    fixed = {symbol for symbol, name in zip(problem.parameter_symbols, problem.parameters) if name not in problem.priors}
+    fixed = {
+        symbol for symbol, name in zip(problem.parameter_symbols, problem.parameters) if name not in problem.priors
+    }
 
     def settled(bracket: Divergence) -> sympy.Expr:
         content = bracket.content.xreplace({inner: settled(inner) for inner in outermost(bracket.content)})
@@ -70,14 +72,18 @@ def continuity(problem: Problem, axis: int | None) -> tuple[Relation, ...]:
         for _ in range(count):
             continuous.append(derivative)
             derivative = sympy.Add(*(n * total_derivative(derivative, each) for each, n in normal.items()))
-    return tuple(Relation("", _beside(problem, each, normal, -1) - _beside(problem, each, normal, 1)) for each in continuous)
+    return tuple(
+        Relation("", _beside(problem, each, normal, -1) - _beside(problem, each, normal, 1)) for each in continuous
+    )
 
 
 def _order(term: Term, normal: Normal) -> int:
     return sum(term.orders[axis] for axis in normal)
 
 
-def _fluxes(problem: Problem, equation: Relation, normal: Normal, highest: list[int]) -> list[tuple[sympy.Expr, dict[int, int]]]:
+def _fluxes(
+    problem: Problem, equation: Relation, normal: Normal, highest: list[int]
+) -> list[tuple[sympy.Expr, dict[int, int]]]:
     """The equation integrated across the surface. With each flux, the order from which it lets an unknown jump."""
     form = equation.residual if equation.conservative is None else equation.conservative
     brackets = {each: sympy.Dummy() for each in outermost(form) if each.axis in normal}
@@ -115,4 +121,6 @@ def _beside(problem: Problem, expression: sympy.Expr, normal: Normal, side: int)
     moved = {variable_symbol(axis): variable_symbol(axis) + step * component for axis, component in normal.items()}
     steps = {switch: switch.xreplace(moved) for switch in expression.atoms(Switch) if switch.jump_triggers}
     place = Place(min(normal), float(side < 0))
-    return expression.xreplace(steps).xreplace({term.symbol: term.moved(place).symbol for term in terms_in([expression])})
+    return expression.xreplace(steps).xreplace(
+        {term.symbol: term.moved(place).symbol for term in terms_in([expression])}
+    )

@@ -9,7 +9,19 @@ import sympy
 from ucde.errors import suggestion
 from ucde.problems.divergence import Divergence, expanded, jump_triggers
 from ucde.problems.files import NUMBER
-from ucde.problems.functionals import Functional, OverSpace, Reading, Reduction, SpaceIntegral, SpaceMaximum, Total, free_axes, reduced, taken_at, with_readings
+from ucde.problems.functionals import (
+    Functional,
+    OverSpace,
+    Reading,
+    Reduction,
+    SpaceIntegral,
+    SpaceMaximum,
+    Total,
+    free_axes,
+    reduced,
+    taken_at,
+    with_readings,
+)
 from ucde.problems.functions import FUNCTIONS, gated
 from ucde.problems.interpolation import Table
 from ucde.problems.logic import MAX_DEPTH, MAX_LEVELS, Logic
@@ -18,10 +30,10 @@ from ucde.problems.symbols import (
     NAMED,
     Place,
     Term,
-    normal_of_side,
-    normal_symbol,
     count_levels,
     count_parts,
+    normal_of_side,
+    normal_symbol,
     terms_in,
     total_derivative,
     variable_symbol,
@@ -137,7 +149,9 @@ class _Parser(Logic):
         if name in CONSTANTS:
             return CONSTANTS[name]
         for split in (match.start() for match in re.finditer("_", name)):
-            if name[:split] in (*scope.unknowns, *scope.definitions) and (scope.axes(name[split + 1 :]) or name[split:] == "_n"):
+            if name[:split] in (*scope.unknowns, *scope.definitions) and (
+                scope.axes(name[split + 1 :]) or name[split:] == "_n"
+            ):
                 self.tokens.append(name[split:])
                 return self.named(name[:split])
         if name.startswith("n_") and name[2:] in scope.variables and len(scope.variables) > 1:
@@ -218,13 +232,19 @@ class _Parser(Logic):
 
     def is_stray(self, name: str) -> bool:
         """In a PDE, a name alone in brackets can only be meant for a boundary."""
-        return len(self.scope.variables) > 1 and bool(re.fullmatch(NAME, name)) and name not in (*self.scope.names, *CONSTANTS)
+        return (
+            len(self.scope.variables) > 1
+            and bool(re.fullmatch(NAME, name))
+            and name not in (*self.scope.names, *CONSTANTS)
+        )
 
     def boundary(self) -> Place:
         """Read a name and the bracket after it."""
         name, names = self.tokens.pop(), self.scope.boundaries
         if name not in names:
-            self.fail(f"no boundary is named {name!r}; {suggestion(name, names) if names else 'name one under `shape`'}")
+            self.fail(
+                f"no boundary is named {name!r}; {suggestion(name, names) if names else 'name one under `shape`'}"
+            )
         self.close()
         return Place(NAMED, float(names.index(name)))
 
@@ -322,4 +342,6 @@ class _Parser(Logic):
 
     def over_space(self, name: str, body: sympy.Expr, boundary: Place | None) -> sympy.Expr:
         sign = -1 if name == "minimum" else 1
-        return sign * (SpaceIntegral if name == "integral" else SpaceMaximum).of(sign * body, boundary, self.scope.space)
+        return sign * (SpaceIntegral if name == "integral" else SpaceMaximum).of(
+            sign * body, boundary, self.scope.space
+        )

@@ -11,7 +11,16 @@ from ucde.errors import InputError, SolveError
 from ucde.functions import NoFunctions
 from ucde.marginals import Array
 from ucde.posterior import Posterior
-from ucde.problems.functionals import Integral, OverSpace, Reading, Reduction, SpaceMaximum, free_axes, reduced, with_readings
+from ucde.problems.functionals import (
+    Integral,
+    OverSpace,
+    Reading,
+    Reduction,
+    SpaceMaximum,
+    free_axes,
+    reduced,
+    with_readings,
+)
 from ucde.problems.functions import absolute
 from ucde.problems.ranges import arguments_of
 from ucde.problems.symbols import terms_in

@@ -137,7 +137,9 @@ class Evaluator:
             if node not in self._constants:
                 self._constants[node] = at(np.empty(0))[:, None], []
             return self._constants[node][0]
-        distinct_places, copies = np.unique(np.column_stack([places[each] for each in symbols]), axis=0, return_inverse=True)
+        distinct_places, copies = np.unique(
+            np.column_stack([places[each] for each in symbols]), axis=0, return_inverse=True
+        )
         return np.column_stack(list(map(at, distinct_places)))[:, copies]
 
     def _reduction(self, node: functionals.Reduction, places: Places) -> Array:

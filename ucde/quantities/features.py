@@ -37,7 +37,9 @@ class Line:
         names |= {reading: Term(number, (0,)).symbol for number, reading in enumerate(self.readings)}
         self.inner_limits = {names[part.args[1]]: [end.xreplace(names) for end in part.args[2:]] for part in inner}
         # The variables of the solution that the index runs along.
-        self.axes = {axis for each in opened.atoms(Reading) for axis, place in enumerate(each.coordinates) if place == index}
+        self.axes = {
+            axis for each in opened.atoms(Reading) for axis, place in enumerate(each.coordinates) if place == index
+        }
         self.name = problem.variables[min(self.axes, default=0)]
         self.problem = replace(
             problem,

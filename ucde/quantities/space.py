@@ -47,7 +47,9 @@ class Region:
 
     def values(self, integrand: Integrand, positions: Array) -> Array:
         """As (rows, pieces, points)."""
-        places = positions if self.facets is None else np.concatenate(self.geometry.onto(self.facets, positions), axis=-1)
+        places = (
+            positions if self.facets is None else np.concatenate(self.geometry.onto(self.facets, positions), axis=-1)
+        )
         return integrand(places.reshape(-1, places.shape[-1])).reshape(-1, *positions.shape[:2])
 
     def integrals(self, integrand: Integrand, count: int) -> tuple[Array, Array]:
@@ -75,7 +77,11 @@ def integral_over(region: Region, integrand: Integrand, scores: Array) -> Array:
         is_open = errors > max(allowed - doubt, allowed / 2) / len(errors)
         is_open[np.argsort(-errors)[max(room, 0) // 2 ** (dimension + 1) :]] = False
         is_open &= bool(rounds_left) and doubt + errors.sum() > allowed
-        total, doubt, size = total + values[:, ~is_open].sum(axis=1), doubt + errors[~is_open].sum(), size + sizes[~is_open].sum()
+        total, doubt, size = (
+            total + values[:, ~is_open].sum(axis=1),
+            doubt + errors[~is_open].sum(),
+            size + sizes[~is_open].sum(),
+        )
         if not is_open.any():
             break
         region = region.halved(is_open)
@@ -95,9 +101,13 @@ def maximum_over(region: Region, integrand: Integrand, scores: Array) -> Array:
         best = np.fmax(best, np.fmax.reduce(tops, axis=-1))
         grid = values.reshape(*tops.shape, *(len(reference),) * dimension)
         steps = (np.abs(np.diff(grid, axis=2 + axis)).reshape(*tops.shape, -1) for axis in range(dimension))
-        room = np.nan_to_num(tops + sum(np.fmax.reduce(step, axis=-1) for step in steps) / 2 - best[:, None], nan=-np.inf)
+        room = np.nan_to_num(
+            tops + sum(np.fmax.reduce(step, axis=-1) for step in steps) / 2 - best[:, None], nan=-np.inf
+        )
         gains = room.max(axis=1).clip(min=0)
         if gains[0] <= SHARE * np.sqrt(np.mean((best - best[0]) ** 2)) + ROUNDING * abs(best[0]):
             break
-        region = region.halved(np.isin(np.arange(tops.shape[1]), np.argsort(-room[0])[: min(most, (room[0] > 0).sum())]))
+        region = region.halved(
+            np.isin(np.arange(tops.shape[1]), np.argsort(-room[0])[: min(most, (room[0] > 0).sum())])
+        )
     return best + gains[0] * scores

@@ -57,7 +57,9 @@ class Cover:
         low[:, axis] = high[:, axis] = self.mesh.high[first, axis]
         return [self._between(axis, count, first, second, low, high)]
 
-    def _between(self, axis: int, count: int, first: np.ndarray, second: np.ndarray, low: np.ndarray, high: np.ndarray) -> Points:
+    def _between(
+        self, axis: int, count: int, first: np.ndarray, second: np.ndarray, low: np.ndarray, high: np.ndarray
+    ) -> Points:
         """Two whole patches each, on the faces with these corners."""
         positions, weights = gauss_points(low, high, count, axis)
         beyond = positions.copy()

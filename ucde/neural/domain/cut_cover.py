@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property
+from functools import cached_property, reduce
 from math import ceil
 from typing import Any, Self
 
@@ -11,13 +11,15 @@ from numpy.polynomial import legendre
 
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.mesh import Mesh
-from ucde.neural.domain.quadrature import Points, gauss_points
+from ucde.neural.domain.quadrature import Points, by_pair, gauss_points
 from ucde.problems.problem import Relation
 from ucde.problems.shapes.checks import holds_on
 from ucde.problems.shapes.geometry import Facets, Geometry
 from ucde.problems.symbols import Place
 
-THINNING = np.array([0.5, 0.75, 1.0])  # shares of a patch's points along an axis, of which a small piece takes fewer
+THINNING = np.array(
+    [0.35, 0.5, 0.75, 1.0]
+)  # shares of a patch's points along an axis, of which a small piece takes fewer
 RIDGE = 1e-13  # under a Gram matrix of modes that are orthonormal on the whole box
 MOST_PIECES = {2: (6, 8), 3: (30, 2)}  # by dimension: in a leaf of the first mesh, and the rounds of splitting for it
 
@@ -67,14 +69,18 @@ class CutCover(Cover):
     def _patches(self, leaves: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of these leaves and regions, or others nearby, and whether each is the right one."""
         regions, numbers = self._numbers
-        patches = numbers.searchsorted(leaves * len(regions) + regions[:-1].searchsorted(labels)).clip(max=len(self) - 1)
+        patches = numbers.searchsorted(leaves * len(regions) + regions[:-1].searchsorted(labels)).clip(
+            max=len(self) - 1
+        )
         return patches, (self.leaves[patches] == leaves) & (self.regions[patches] == labels)
 
     def locate(self, positions: np.ndarray) -> np.ndarray:
         """Outside the shape, any patch."""
         geometry, positions = self.geometry, positions.copy()
         # A point on a face belongs to the leaf above it, and so must be judged there.
-        inner = np.minimum(positions[:, self.axes] + geometry.tiler.thinnest, geometry.box[:, 1] - geometry.tiler.thinnest)
+        inner = np.minimum(
+            positions[:, self.axes] + geometry.tiler.thinnest, geometry.box[:, 1] - geometry.tiler.thinnest
+        )
         positions[:, self.axes] = geometry.drawn_in(inner)
         labels = geometry.labels(positions[:, self.axes])
         patches, is_found = self._patches(self.mesh.locate(positions), labels)
@@ -83,7 +89,9 @@ class CutCover(Cover):
             patches[row] = gaps.argmin()
         return patches
 
-    def _extruded(self, on_space: Points, count: int, ends: tuple[np.ndarray, np.ndarray] | None = None, side: Place | None = None) -> Points:
+    def _extruded(
+        self, on_space: Points, count: int, ends: tuple[np.ndarray, np.ndarray] | None = None, side: Place | None = None
+    ) -> Points:
         """Along time and the parameters: between the `ends` or those of the patches, and only at a `side` of time."""
         if not self.others:
             return on_space
@@ -92,7 +100,11 @@ class CutCover(Cover):
         flat = self.others.index(side.axis) if side else None
         if side:
             low[:, flat] = high[:, flat] = side.position
-        along, weights = (low[:, None], np.ones((len(low), 1))) if side and low.shape[1] == 1 else gauss_points(low, high, count, flat)
+        along, weights = (
+            (low[:, None], np.ones((len(low), 1)))
+            if side and low.shape[1] == 1
+            else gauss_points(low, high, count, flat)
+        )
 
         def joined(spatial: np.ndarray, other: np.ndarray) -> np.ndarray:
             whole = np.empty((*spatial.shape[:2], other.shape[1], self.low.shape[1]))
@@ -126,7 +138,9 @@ class CutCover(Cover):
         whole = [points[~self.is_cut] for points in super().insides(count) if not self.is_cut.all()]
         return whole + [self._extruded(points, count) for points in self._parts(count, is_exact)]
 
-    def _on_facets(self, facets: Facets, patches: tuple[np.ndarray, ...], count: int, flat: int | None = None) -> Iterator[tuple[np.ndarray, Points]]:
+    def _on_facets(
+        self, facets: Facets, patches: tuple[np.ndarray, ...], count: int, flat: int | None = None
+    ) -> Iterator[tuple[np.ndarray, Points]]:
         """In space. A face across the whole of the smaller patch has the weight one."""
         widths = [2 * self.half_widths[own][:, self.axes] for own in patches]
         per_area = np.max([each / each.prod(axis=1, keepdims=True) for each in widths], axis=0)
@@ -145,12 +159,15 @@ class CutCover(Cover):
         is_whole = np.isin(np.arange(len(mesh)), self.leaves[~self.is_cut])
         is_plain = is_whole[first] & is_whole[second]
         plain = (self.leaves.searchsorted(leaves[is_plain]) for leaves in (first, second))
-        found = [self._between(axis, count, *plain, low[is_plain], high[is_plain])]
+        whole, found = self._between(axis, count, *plain, low[is_plain], high[is_plain]), []
         chosen = np.flatnonzero(~is_plain & np.isin(first, self.leaves) & np.isin(second, self.leaves))
         facets = self.geometry.across(low[chosen][:, self.axes], high[chosen][:, self.axes], column)
         pairs, centres = chosen[facets.owners], facets.pieces.centres.copy()
         centres[:, column] = mesh.low[second[pairs], axis] + 2 * self.geometry.tiler.thinnest
-        (below, is_below), (above, is_above) = self._patches(first[pairs], facets.behind), self._patches(second[pairs], self.geometry.labels(centres))
+        (below, is_below), (above, is_above) = (
+            self._patches(first[pairs], facets.behind),
+            self._patches(second[pairs], self.geometry.labels(centres)),
+        )
         is_kept = is_below & is_above
         for rows, points in self._on_facets(facets[is_kept], (below[is_kept], above[is_kept]), count, axis):
             own = pairs[is_kept][rows]
@@ -158,11 +175,13 @@ class CutCover(Cover):
             beyond = points.positions[1].copy()
             beyond[..., axis] = mesh.low[second[own], axis, None]
             found.append(Points(points.patches, (points.positions[0], beyond), points.weights, flat=axis, is_cut=True))
-        return found
+        return [whole, *by_pair(found)]
 
     def interfaces(self, count: int) -> list[Points]:
         facets = self._within[self._within.ahead >= 0]
-        (first, is_first), (second, is_second) = (self._patches(facets.owners, each) for each in (facets.behind, facets.ahead))
+        (first, is_first), (second, is_second) = (
+            self._patches(facets.owners, each) for each in (facets.behind, facets.ahead)
+        )
         is_kept = is_first & is_second
         sets = self._on_facets(facets[is_kept], (first[is_kept], second[is_kept]), count)
         return [self._extruded(points, count) for _, points in sets]
@@ -211,12 +230,14 @@ class CutCover(Cover):
             grams = np.zeros((len(cut), len(powers), len(powers)))
             for points in self._parts(degree + 2):
                 patches = points.patches[0]
-                local = (points.positions[0] - self.low[patches][:, None, self.axes]) / self.half_widths[patches][:, None, self.axes] - 1
+                local = (points.positions[0] - self.low[patches][:, None, self.axes]) / self.half_widths[patches][
+                    :, None, self.axes
+                ] - 1
                 along = legendre.legvander(local, degree) * scales
-                table = np.sqrt(points.weights)[..., None]
-                for axis, own in enumerate(powers.T):
-                    table = table * along[..., axis, own]
-                np.add.at(grams, cut.searchsorted(patches), table.mT @ table)
+                along[..., 0, :] *= np.sqrt(points.weights)[..., None]
+                for row, values in zip(cut.searchsorted(patches), np.moveaxis(along, 1, -1).copy()):
+                    table = reduce(np.multiply, (values[axis, own] for axis, own in enumerate(powers.T)))
+                    grams[row] += table @ table.T
             rest = exponents[:, self.others]
             grams = grams[:, index[:, None], index] * (rest[:, None] == rest).all(axis=-1)
             ridges = RIDGE * np.trace(grams, axis1=1, axis2=2)[:, None, None] * np.eye(len(exponents))
@@ -227,7 +248,7 @@ class CutCover(Cover):
 
 def _by_count(shares: np.ndarray, dimension: int, count: int) -> Iterator[tuple[np.ndarray, int]]:
     """Groups of pieces, and their points along each axis. Together the pieces of a patch have more than a whole one."""
-    grades = THINNING[:-1].searchsorted(1.1 * shares ** (1 / dimension))
+    grades = THINNING[:-1].searchsorted(1.1 * shares ** (1 / dimension)).clip(min=dimension < 3)
     for grade in np.unique(grades):
         yield np.flatnonzero(grades == grade), ceil(THINNING[grade] * count)
 

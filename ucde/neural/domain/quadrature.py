@@ -29,6 +29,26 @@ class Points:
         return replace(self, patches=patches, positions=positions, weights=self.weights[pieces], normals=normals)
 
 
+def by_pair(sets: list[Points]) -> list[Points]:
+    """All the pieces between two patches as one, padded with points of no weight. Pairs of like size stay together."""
+    if not sets:
+        return []
+    pairs = np.hstack([np.repeat(each.patches, each.weights.shape[1], axis=1) for each in sets])
+    positions = np.hstack([np.reshape(each.positions, (2, each.weights.size, -1)) for each in sets])
+    weights = np.concatenate([each.weights.ravel() for each in sets])
+    pairs, index, counts = np.unique(pairs, axis=1, return_inverse=True, return_counts=True)
+    order, starts, grades = np.argsort(index, kind="stable"), np.cumsum(counts) - counts, np.log2(counts).round()
+    joined = []
+    for chosen in (grades == grade for grade in np.unique(grades)):
+        slots = np.arange(counts[chosen].max())
+        rows = order[starts[chosen, None] + slots % counts[chosen, None]]
+        own = weights[rows] * (slots < counts[chosen, None])
+        joined.append(
+            replace(sets[0], patches=tuple(pairs[:, chosen]), positions=tuple(positions[:, rows]), weights=own)
+        )
+    return joined
+
+
 @cache
 def gauss_grid(axes: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes (points, axes) in the cube from -1 to 1, and weights that sum to one."""

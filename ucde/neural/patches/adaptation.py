@@ -37,6 +37,7 @@ EARLY = 30.0  # errors in the first 1/EARLY of the time after a start count for 
 ROUGH = 1e-3  # the largest local residual where the solution steers its own fronts, and a jump may move wrongly
 CHECK_COST = 2.5  # of the finer solution, over the networks'
 COASTING, SETTLING = 4.0, 3  # times the target that a reused factorisation may miss by; slabs before a change
+SLAB_SHARE = 0.025  # of the budget, for one fit. A singular start would otherwise take it all
 RESTARTS = 3  # of steps that do not settle, on patches that need no splitting
 
 
@@ -116,9 +117,11 @@ class Adaptation:
             if space.time is not None and not is_settled:
                 return TooLong(cover.mesh)
             along = self._splits(fit, blindness, is_first=before is None)
+            if fit.error < MAX_TARGET and fitter.is_too_dear(along, SLAB_SHARE):
+                return fit
             if asks_for_less_time(space, along):
                 return TooLong(cover.mesh.split(along & space.is_spatial))
-            growth = (2.0 ** along.sum(axis=1)).mean()
+            growth = (2.0 ** along.sum(axis=1))[cover.leaves].mean()
             reserve = (
                 (1 + CHECK_COST) * growth * (self.budget.spent - began)
                 if space.time is None

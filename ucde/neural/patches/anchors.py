@@ -41,11 +41,18 @@ def _shifted(space: Space, field: Field, anchor: Anchor) -> Field:
     moments = gauss_grid(1, basis.nodes_per_axis)[0][:, 0]
 
     def moment_of(local: np.ndarray) -> np.ndarray:
-        return np.zeros(len(local), int) if time is None else ((moments[1:] + moments[:-1]) / 2).searchsorted(local[:, time])
+        return (
+            np.zeros(len(local), int)
+            if time is None
+            else ((moments[1:] + moments[:-1]) / 2).searchsorted(local[:, time])
+        )
 
     totals, volumes = np.zeros((2, len(moments)))
     for points in cover.insides(basis.nodes_per_axis, is_exact=True):
-        patches, positions = points.patches[0].repeat(points.weights.shape[1]), points.positions[0].reshape(-1, basis.axes)
+        patches, positions = (
+            points.patches[0].repeat(points.weights.shape[1]),
+            points.positions[0].reshape(-1, basis.axes),
+        )
         weights = points.weights.ravel() * (2 * cover.half_widths[patches][:, space.problem.space]).prod(axis=1)
         index = moment_of(cover.local(patches, positions))
         totals += np.bincount(index, weights * field.evaluate(positions, [term], patches)[0], len(moments))

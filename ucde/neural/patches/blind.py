@@ -9,10 +9,10 @@ from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.patches.field import Field
 from ucde.problems.breaks import constants_of, features_of, inside, known_parts
-from ucde.problems.narrow import PIECES_IN_A_BOX, STEEP, Formula, refine
-from ucde.problems.symbols import normal_symbol, terms_in, with_values
 from ucde.problems.functions import Switch
+from ucde.problems.narrow import PIECES_IN_A_BOX, STEEP, Formula, refine
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import normal_symbol, terms_in, with_values
 
 NEGLIGIBLE = 0.1  # of the target: a share of a term's integral that may stay unseen
 SHORTEST = 1e-11  # of an axis: coordinates within a shorter patch would be mostly rounding
@@ -23,7 +23,9 @@ def _between_interfaces(problem: Problem, expression: sympy.Expr) -> sympy.Expr:
     if not problem.geometry:
         return expression
     fixed, followed = constants_of(problem, None), problem.geometry.interfaces
-    known: dict[sympy.Expr, sympy.Expr] = {normal_symbol(axis): sympy.Float(1 / (2 + axis**0.5)) for axis in problem.space}
+    known: dict[sympy.Expr, sympy.Expr] = {
+        normal_symbol(axis): sympy.Float(1 / (2 + axis**0.5)) for axis in problem.space
+    }
     for switch in expression.atoms(Switch):
         triggers = [with_values(trigger, fixed) for trigger in switch.jump_triggers]
         if triggers and all(trigger in followed or -trigger in followed for trigger in triggers):

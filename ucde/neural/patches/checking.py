@@ -15,6 +15,7 @@ from ucde.problems.diagnoses import singular_linearisation
 
 FINER = 0.1  # its residual, over the networks'
 STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
+SLAB_SHARE = 0.1  # of the budget, for one fit
 FREE = 1e-3  # of a change, what survives the steps if no row resists it
 
 
@@ -33,7 +34,7 @@ def _checked(
         finer = finish(checker.fit(start, before, fit.own_sizes, target, discount))
         along = splits_for(space, finer, target)
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
-        if finer.error <= target or not along.any() or not is_affordable:
+        if finer.error <= target or not along.any() or not is_affordable or checker.is_too_dear(along, SLAB_SHARE):
             break
         start = with_splits(space, finer.field, along)
         if halvings and (asks_for_less_time(space, along) or not rounds_left):

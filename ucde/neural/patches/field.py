@@ -34,7 +34,9 @@ def _nearest(values: Values, cover: Cover, basis: Basis, is_chosen: np.ndarray) 
             if points.fills_patches:
                 parts.append((patches, found @ basis.projection))
                 continue
-            table = polynomials(basis.axes, basis.degree, basis.device).table(basis.tensor(cover.local(patches[:, None], positions)), [(0,) * basis.axes])
+            table = polynomials(basis.axes, basis.degree, basis.device).table(
+                basis.tensor(cover.local(patches[:, None], positions)), [(0,) * basis.axes]
+            )
             parts.append((patches, found @ (basis.tensor(points.weights)[..., None] * table[:, 0])))
     coefficients = parts[0][1].new_zeros(len(chosen), *parts[0][1].shape[1:])
     for patches, part in parts:

@@ -60,6 +60,7 @@ class Fitter:
     stiffening: float = 1.0
     system: System | None = None
     reuses: int = 0  # of that system
+    cost: float = 0.0  # of its first fit
 
     def _system_for(self, cover: Cover, before: Field | None) -> System:
         last, time = self.system, self.space.time
@@ -79,6 +80,7 @@ class Fitter:
     def fit(
         self, start: Field, before: Field | None, floors: np.ndarray, target: float, discount: float = 1.0
     ) -> Training[Fit]:
+        began = self.budget.spent
         space, system, field = self.space, self._system_for(start.cover, before), start
         field = levelled(space, field, system.anchors)
         sizes = sizes_of(space, field, floors)
@@ -92,6 +94,7 @@ class Fitter:
             assumed, sizes = sizes, sizes_of(space, field, floors)
             if _are_alike(sizes, assumed):
                 break
+        self.cost = self.cost if self.reuses else self.budget.spent - began
         misfits, shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
         fit = Fit(field, sizes, misfits, misfits * np.sqrt(discount * shares), is_settled, remaining)
         return fit
@@ -104,6 +107,13 @@ class Fitter:
     def is_coasting(self) -> bool:
         """Whether a change of the patches would cost a dear factorisation that later slabs could have used."""
         return self.is_linear and self.basis.axes > 2
+
+    def is_too_dear(self, along: np.ndarray, share: float) -> bool:
+        """Whether these splits would take more than a share of the budget for each slab, on patches that are cut."""
+        assert self.system
+        cover = self.system.cover
+        growth = (2.0 ** along.sum(axis=1))[cover.leaves].mean()
+        return self.space.time is not None and cover.is_cut.any() and growth * self.cost > share * self.budget.total
 
     def can_hold(self, cover: Cover, along: np.ndarray) -> bool:
         """Whether the cover would fit in memory with these splits."""

@@ -31,6 +31,16 @@ class Block:
     matrix: Tensor  # (pieces, rows, modes)
 
 
+def _in_own_box(positions: np.ndarray) -> np.ndarray:
+    low, high = positions.min(axis=1, keepdims=True), positions.max(axis=1, keepdims=True)
+    return (2 * positions - low - high) / np.maximum(high - low, 1e-300)
+
+
+def _times(values: Tensor, matrices: Tensor) -> Tensor:
+    """Values (..., pieces, n) times one matrix, or each piece's own."""
+    return values @ matrices if matrices.dim() == 2 else (values[..., None, :] @ matrices)[..., 0, :]
+
+
 class Rows:
     """Arrays are (relations or terms, pieces, points). Of two places in the relations, the higher is the first side."""
 
@@ -74,9 +84,7 @@ class Rows:
         degrees = low.exponents @ np.where(self.space.is_spatial, 1, 1 / TIME_DEGREES)
         is_used = (degrees < orders.max()) & (low.exponents[:, points.flat] == 0 if points.flat is not None else True)
         some = slice(None) if points.is_cut or self.space.problem.priors else slice(1)
-        positions = points.positions[0][some]
-        ends = positions.min(axis=1, keepdims=True), positions.max(axis=1, keepdims=True)
-        local = (2 * positions - ends[0] - ends[1]) / np.maximum(ends[1] - ends[0], 1e-300)
+        local = _in_own_box(points.positions[0][some])
         values = low.table(basis.tensor(local), [(0,) * basis.axes])[:, 0][..., is_used]
         moments = torch.linalg.qr(self.roots[some, :, None] * values).Q
         emphasis = EMPHASIS ** np.maximum(orders[:, None] - degrees[is_used][: moments.shape[-1]], 0) - 1
@@ -85,8 +93,12 @@ class Rows:
     def _face_modes(self) -> Tensor | None:
         """A jump across a face is nearly a polynomial, which has fewer coefficients than the face has points."""
         basis = self.basis
-        if len(self.patches) == 1 or self.points.is_cut or basis.axes == 2:
+        if len(self.patches) == 1 or self.points.flat is None or (basis.axes == 2 and not self.points.is_cut):
             return None
+        if self.points.is_cut:
+            on_face = polynomials(basis.axes - 1, basis.degree, basis.device)
+            local = basis.tensor(np.delete(_in_own_box(self.points.positions[0]), self.points.flat, axis=-1))
+            return torch.linalg.qr(self.roots[..., None] * on_face.table(local, [(0,) * on_face.axes])[:, 0]).Q
         nodes, weights = map(basis.tensor, gauss_grid(basis.axes - 1, basis.nodes_per_axis))
         on_face = polynomials(basis.axes - 1, basis.degree, basis.device)
         return weights.sqrt()[:, None] * on_face.table(nodes, [(0,) * on_face.axes])[0]
@@ -137,7 +149,7 @@ class Rows:
     def tested(self, scaled: Tensor) -> Tensor:
         """From scaled residuals (..., pieces, points) to rows."""
         rows = self._emphasised(scaled)
-        return rows if self.modes is None else rows @ self.modes
+        return rows if self.modes is None else _times(rows, self.modes)
 
     def _emphasised(self, values: Tensor) -> Tensor:
         moments = (values[..., None, :] @ self.moments) * self.emphasis[:, None, None]
@@ -145,7 +157,7 @@ class Rows:
 
     def add_gradient(self, scaled_slopes: Tensor, rows: Tensor, gradient: Tensor) -> None:
         """Add Jᵀ rows to a gradient (patches, unknowns, modes)."""
-        at_points = self._emphasised(rows if self.modes is None else rows @ self.modes.T)
+        at_points = self._emphasised(rows if self.modes is None else _times(rows, self.modes.mT))
         by_terms = at_points.new_zeros(len(self.sides), *at_points.shape[1:])
         by_terms.index_add_(0, self.columns, scaled_slopes * at_points[self.rows])
         seeds = by_terms.new_zeros(
@@ -174,4 +186,5 @@ class Rows:
             moments = self.moments if self.moments.dim() == 2 else self.moments[pieces]
             for matrix in matrices.values():
                 matrix.add_((moments * self.emphasis[relation]) @ (moments.mT @ matrix))
-            yield pieces, [Block(*key, m if self.modes is None else self.modes.T @ m) for key, m in matrices.items()]
+            modes = self.modes if self.modes is None or self.modes.dim() == 2 else self.modes[pieces]
+            yield pieces, [Block(*key, m if modes is None else modes.mT @ m) for key, m in matrices.items()]

@@ -201,7 +201,9 @@ class System:
         ridge = DAMPING * own_modes[is_cut].mT @ own_modes[is_cut]
         for unknown in range(self.unknowns):
             block = gram[is_cut, unknown, :, unknown]
-            gram[is_cut, unknown, :, unknown] = block + block.diagonal(dim1=1, dim2=2).median(dim=1).values[:, None, None] * ridge
+            gram[is_cut, unknown, :, unknown] = (
+                block + block.diagonal(dim1=1, dim2=2).median(dim=1).values[:, None, None] * ridge
+            )
 
     def factorise(self) -> None:
         size, count, dissection = self.basis.size, self.unknowns, self._dissection
@@ -211,7 +213,11 @@ class System:
             is_shared = len(rows.patches) == 2
             for relation in range(rows.relations.count):
                 for pieces, blocks in rows.blocks(slopes, relation):
-                    blocks = [replace(b, matrix=b.matrix @ own_modes[rows.patches[b.side][pieces]]) for b in blocks] if rows.points.is_cut and own_modes is not None else blocks
+                    blocks = (
+                        [replace(b, matrix=b.matrix @ own_modes[rows.patches[b.side][pieces]]) for b in blocks]
+                        if rows.points.is_cut and own_modes is not None
+                        else blocks
+                    )
                     for left in blocks:
                         patches = rows.patches[left.side][pieces]
                         for right in (b for b in blocks if b.side == left.side and b.unknown <= left.unknown):
@@ -236,7 +242,9 @@ class System:
             )
         if own_modes is not None:
             is_cut = self.basis.tensor(self.cover.is_cut)
-            inverses[is_cut] = (inverses[is_cut].reshape(-1, count * count * size, size) @ own_modes[is_cut].mT).view(-1, *inverses.shape[1:])
+            inverses[is_cut] = (inverses[is_cut].reshape(-1, count * count * size, size) @ own_modes[is_cut].mT).view(
+                -1, *inverses.shape[1:]
+            )
         self.factorisation = Factorisation(dissection, inverses, halves)
         flops += 2.5 * gram.numel() * count * size + 6 * halves.numel() * size + dissection.flops
         self.budget.spend(

@@ -30,7 +30,9 @@ def _interpolation(count: int, positions: tuple[float, ...], derivative: int = 0
 def near_middle(at_nodes: Array, dimension: int) -> Array:
     """Of values (pieces, nodes, ...). The middle itself is where symmetry makes a boundary touch another."""
     count = round(at_nodes.shape[1] ** (1 / dimension))
-    return at_nodes[:, np.ravel_multi_index([count // 2 - 1 + 2 * (axis == 1) for axis in range(dimension)], (count,) * dimension)]
+    return at_nodes[
+        :, np.ravel_multi_index([count // 2 - 1 + 2 * (axis == 1) for axis in range(dimension)], (count,) * dimension)
+    ]
 
 
 def box_nodes(low: Array, high: Array, free: list[int], reference: Array) -> Array:
@@ -106,7 +108,9 @@ class Pieces:
         """Every face of every piece, and a direction in which its centre leads out of that piece."""
         shape = (-1, self.count ** (self.dimension - 1), self.nodes.shape[-1])
         outer, inner = (
-            np.concatenate([self.grid.take(layer, axis + 1).reshape(shape) for axis in range(self.dimension) for layer in ends])
+            np.concatenate(
+                [self.grid.take(layer, axis + 1).reshape(shape) for axis in range(self.dimension) for layer in ends]
+            )
             for ends in ((0, -1), (1, -2))
         )
         return Pieces(outer, self.dimension - 1), near_middle(outer - inner, self.dimension - 1)

@@ -78,7 +78,10 @@ def read_shape(source: Mapping[str, Any], scope: Scope) -> Shape:
         entries[name] = with_values(parse_predicate(text, own, where), scope.fixed)
         if not entries[name].free_symbols.isdisjoint(_uncertain(scope)):
             raise InputError(f"{where}: a shape cannot depend on an uncertain parameter; sweep over its values instead")
-        if not entries[name].free_symbols <= {*map(variable_symbol, scope.space), *map(polygon_symbol, range(len(polygons)))}:
+        if not entries[name].free_symbols <= {
+            *map(variable_symbol, scope.space),
+            *map(polygon_symbol, range(len(polygons))),
+        }:
             raise InputError(f"{where}: a shape may use only the variables of space and fixed parameters")
     used = {axis for axis in scope.space for entry in entries.values() if entry.has(variable_symbol(axis))}
     used |= {scope.variables.index(name) for name in _plane_of(scope.variables) if polygons}
@@ -96,7 +99,9 @@ def _uncertain(scope: Scope) -> set[sympy.Symbol]:
 def with_geometry(problem: Problem, shape: Shape, fixed: Values) -> Problem:
     """Steps on planes need none, since the mesh is cut along those."""
     space = {variable_symbol(axis) for axis in problem.space}
-    steps = (with_values(trigger, fixed) for equation in problem.equations for trigger in jump_triggers(equation.residual))
+    steps = (
+        with_values(trigger, fixed) for equation in problem.equations for trigger in jump_triggers(equation.residual)
+    )
     curved = [each for each in dict.fromkeys(steps) if each.free_symbols <= space and len(each.free_symbols) > 1]
     conditions = [c if c.part is None else replace(c, part=with_values(c.part, fixed)) for c in problem.conditions]
     parts = [condition.part for condition in conditions if condition.part is not None]
@@ -155,9 +160,13 @@ def _planes(problem: Problem, axis: int, triggers: list[sympy.Expr], polygons: l
         if slope.is_number and not trigger.has(Switch):
             found = np.append(found, float(-trigger.xreplace({variable: sympy.S.Zero}) / slope))
             continue
-        brackets = sign_changes(formula, *cells_between(np.linspace(low, high, FIRST_CELLS + 1), distinct(found, low, high)))
+        brackets = sign_changes(
+            formula, *cells_between(np.linspace(low, high, FIRST_CELLS + 1), distinct(found, low, high))
+        )
         if brackets is None or len(brackets[0]) > MAX_BREAKS:
-            raise InputError(f"shape: it has too many edges along {problem.variables[axis]}; the limit is {MAX_BREAKS:,}")
+            raise InputError(
+                f"shape: it has too many edges along {problem.variables[axis]}; the limit is {MAX_BREAKS:,}"
+            )
         found = np.append(found, bracketed_zeros(formula, *brackets))
     column = problem.space.index(axis)
     ends = np.concatenate([np.empty((0, 2)), *(polygon.edges[..., column] for polygon in polygons if column < 2)])

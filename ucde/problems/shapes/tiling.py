@@ -91,7 +91,9 @@ class Tiler:
             return self._segments(functions, low, high, height)
         ends, rest = (low[height], high[height]), [axis for axis in free if axis != height]
         lattice = box_nodes(low[None], high[None], rest, SAMPLES)[0]
-        rises = [np.abs(f(moved(lattice, height, ends[1])) - f(moved(lattice, height, ends[0]))).max() for f in functions]
+        rises = [
+            np.abs(f(moved(lattice, height, ends[1])) - f(moved(lattice, height, ends[0]))).max() for f in functions
+        ]
         rising = [function for function, rise in zip(functions, rises) if rise > NOISE]
         below = [function for function in functions if function not in rising]
         below += [_on_face(function, height, end) for function in rising for end in ends]
@@ -105,7 +107,9 @@ class Tiler:
         nodes[..., height] = bottom + (top - bottom) * (reference + 1) / 2
         return nodes.reshape(len(nodes), base.shape[1] * len(reference), len(low))
 
-    def _base(self, functions: list[Function], low: Array, high: Array, free: list[int], halvings: int) -> Iterator[Array]:
+    def _base(
+        self, functions: list[Function], low: Array, high: Array, free: list[int], halvings: int
+    ) -> Iterator[Array]:
         """The same one dimension down, judged from samples."""
         if len(free) == 1:
             yield self._segments(functions, low, high, free[0])

@@ -45,7 +45,9 @@ def refuse_free_modes(problem: Problem) -> None:
 def _remedy(problem: Problem, name: str) -> str:
     if len(problem.space) == 1:
         return f"let a condition give the value of {name} on a side, or add `integral({name}) = 0`"
-    point = problem.geometry.whole[0].pieces.centres[0] if problem.geometry else np.array(problem.domain)[problem.space, 0]
+    point = (
+        problem.geometry.whole[0].pieces.centres[0] if problem.geometry else np.array(problem.domain)[problem.space, 0]
+    )
     place = ", ".join(f"{problem.variables[axis]}={x:.6g}" for axis, x in zip(problem.space, point))
     return f"add the condition `integral({name}) = 0`, or `{name}({place}) = 0`"
 
@@ -59,11 +61,15 @@ def _place(problem: Problem, relation: Relation, anchor: Anchor | None, rng: np.
         return {}
     boundary = geometry.whole[1]
     facets = boundary[rng.choice(np.flatnonzero(holds_on(geometry, boundary, relation)), 1)]
-    position, normal = (part.ravel().tolist() for part in geometry.onto(facets, facets.pieces.at(rng.uniform(-1, 1, 1))))
+    position, normal = (
+        part.ravel().tolist() for part in geometry.onto(facets, facets.pieces.at(rng.uniform(-1, 1, 1)))
+    )
     return dict(zip(variables, position)) | dict(zip(map(normal_symbol, problem.space), normal))
 
 
-def _changes(problem: Problem, relation: Relation, rng: np.random.Generator, anchor: Anchor | None = None) -> np.ndarray:
+def _changes(
+    problem: Problem, relation: Relation, rng: np.random.Generator, anchor: Anchor | None = None
+) -> np.ndarray:
     """What each mode changes, as (rows, unknowns, 1 + axes)."""
     symbols = [term.symbol for term in relation.terms]
     slopes = [relation.residual.diff(symbol) for symbol in symbols]
