@@ -97,7 +97,7 @@ def _fluxes(
     for term in leading:
         axis = next(axis for axis in normal if term.orders[axis])
         parts.append((form.diff(term.symbol), axis, term.derivative(axis, -1).symbol))
-    ratios = [factor / parts[0][0] for factor, _, _ in parts]
+    ratios = [sympy.cancel(factor / parts[0][0]) for factor, _, _ in parts]
     singular, crossed = [*brackets.values(), *(term.symbol for term in leading)], list(map(variable_symbol, normal))
     if any(ratio.has(*singular) or any(each.has(*crossed) for each in jump_triggers(ratio)) for ratio in ratios):
         raise _refusal(equation, "the flux is not clear; write all the highest derivatives as in (k*u_x)_x")
