@@ -11,6 +11,7 @@ from ucde.settings.train import FirstStageSettings, TrainSettings
 from ucde.uncertainty.method import method_of
 
 TIME, SQUARE = {"t": [0, 2]}, {"t": [0, 1], "x": [0, 1]}
+LOOSE = {"tolerance": 1e-3}
 SMALL = {"tolerance": 1e-2, "network": {"width": 8}}
 
 
@@ -30,6 +31,7 @@ KINDS = {
     "robin": _kind("u", TIME, ["u'' = u - t"], ["u(0) = 1", "u'(2) + 2*u(2) = 1"]),
     "periodic": _kind("u", TIME, ["u'' = u + cos(pi*t)"], ["u(0) = u(2)", "u'(0) = u'(2)"]),
     "heat": _kind("u", SQUARE, ["u_t = u_xx/9"], ["u(t=0) = cos(pi*x/2)", "u_x(x=0) = 0", "u(x=1) = 0"], SMALL),
+    "patches": _kind("u", SQUARE, ["u_t = u_xx/99"], ["u(t=0) = cos(7.5*pi*x)", "u_x(x=0) = 0", "u(x=1) = 0"], LOOSE),
     "bundle": _kind(
         "u", TIME, [f"u' = -k*u + {JOINS}"], ["u(0) = 1"], SMALL, parameters={"k": {"mean": 1, "std": 0.1}}
     ),

@@ -23,8 +23,9 @@ QUICK = {
     "hmc": {"warmup": 10, "draws": 16, "tree_depth": 2},
 }
 DRAWING = [name for name in QUICK if name != "der"]
-KINDS = ["decay", "windows", "both_ways", "tied", "at_rest", "robin", "periodic", "heat", "bundle"]
+KINDS = ["decay", "windows", "both_ways", "tied", "at_rest", "robin", "periodic", "heat", "patches", "bundle"]
 PRESCRIBED = {"decay": [[0]], "windows": [[0]], "robin": [[0]], "heat": [[0, 0.3], [0.6, 1]], "bundle": [[0, 1.1]]}
+PRESCRIBED["patches"] = PRESCRIBED["heat"]
 
 
 @pytest.fixture(scope="module")

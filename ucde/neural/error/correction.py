@@ -26,6 +26,7 @@ from ucde.signed_error import SignedError
 WIDTH = 26  # of its two layers
 POINTS_PER_WEIGHT, SIDE_SHARE = 2.5, 8  # points inside for each one on a penalised side
 ENOUGH = 0.1  # of the residual: what may be left
+STALLED = 0.8  # of the residual, after a round
 STEPS_PER_ROUND = 12
 CELLS = 16  # along an axis
 
@@ -106,8 +107,11 @@ def estimate_by_correction(model: Model, budget: Budget) -> CorrectionEstimate:
         window = replace(window, weights=finish(steps)[0])
         objective = objective_for(window, fresh(), units)
         budget.spend_on(objective.cost, 12)
+        has_stalled = objective.initial > STALLED * least and least < first / 2
         if objective.initial < least:
             best, least = window, objective.initial
+        if has_stalled:
+            break
     correction, unseen = replace(best, base=_nothing), min(least / first, UNSEEN) if first else 0.0
     errors = rms(correction.evaluate(probe, correction.value_terms))
     # If it hardly learnt, only the residual itself says how large the error may be.

@@ -34,7 +34,7 @@ def estimate_error(
     if problem.is_ode:
         assert isinstance(model, Solution)
         return estimate_ode_error(model, box, uncertain)
-    own = replace(budget, total=BUDGET, spent=0.0) if budget else Budget(BUDGET)
+    own = replace(budget, total=min(BUDGET, budget.total), spent=0.0) if budget else Budget(BUDGET)
     with np.errstate(all="ignore"):
         estimate = (
             estimate_on_patches(model, uncertain, own) if fits_patches(problem) else estimate_by_correction(model, own)

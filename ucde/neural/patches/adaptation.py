@@ -15,7 +15,7 @@ from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.checking import checked, refuse_free_mode
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.outcome import Outcome, Slab
-from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, stalled
+from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, refuse_runaway_error, stalled
 from ucde.neural.patches.resolving import (
     ROUNDING,
     Fit,
@@ -37,7 +37,7 @@ EARLY = 30.0  # errors in the first 1/EARLY of the time after a start count for 
 ROUGH = 1e-3  # the largest local residual where the solution steers its own fronts, and a jump may move wrongly
 CHECK_COST = 2.5  # of the finer solution, over the networks'
 COASTING, SETTLING = 4.0, 3  # times the target that a reused factorisation may miss by; slabs before a change
-RESTARTS = 3  # of steps that do not settle, on patches that need no splitting
+RESTARTS = 3  # of steps that do not settle, on patches that are fine enough for them to
 
 
 @dataclass(frozen=True)
@@ -124,10 +124,10 @@ class Adaptation:
                 if space.time is None
                 else -OVERDRAFT * self.budget.total
             )
-            restarts += not along.any()
+            restarts += not is_settled and (fit.error < ROUGH or not along.any())
             if self.budget.left < reserve or not self.checker.can_hold(cover, along):
                 return fit
-            if not along.any() and (is_settled or restarts > RESTARTS):
+            if restarts > RESTARTS or (is_settled and not along.any()):
                 return fit
             start = with_splits(space, fit.field, along) if along.any() else fit.field
 
@@ -148,7 +148,7 @@ class Adaptation:
         space, time = self.space, self.space.time
         assert time is not None
         stops = [position, *jumps(space.problem, time, min(position, end), max(position, end))[:: space.direction], end]
-        blindness, pace, self.slabs = Blindness(space, self.target), Pace(self.budget, position, end), []
+        blindness, pace, self.slabs = Blindness(space, self.target), Pace(self.budget, position, end, self.target), []
         before, before_finer, ahead = state, state, state and state.in_basis(self.basis)
         mesh, length = self.first_mesh, abs(end - position)
         for last_stop, stop in zip(stops, stops[1:]):
@@ -170,6 +170,7 @@ class Adaptation:
                 self.slabs += checked(self.checker, fit, before_finer, discount)
                 before, before_finer = fit.field, self.slabs[-1].finer.field
                 self.floors = np.maximum(self.floors, fit.own_sizes)
+                refuse_runaway_error(space, self.slabs[-1])
                 ahead, may_double = self._coarsened(fit)
                 taken, position = abs(reached - position), reached
                 length = max(taken * (1 + may_double), length if pieces <= 1 else 0)  # a stop may cut a slab short

@@ -15,6 +15,7 @@ from ucde.problems.diagnoses import singular_linearisation
 
 FINER = 0.1  # its residual, over the networks'
 STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
+RUNAWAY = 10.0  # times the networks' solution: finer patches would only make it larger
 FREE = 1e-3  # of a change, what survives the steps if no row resists it
 
 
@@ -33,7 +34,8 @@ def _checked(
         finer = finish(checker.fit(start, before, fit.own_sizes, target, discount))
         along = splits_for(space, finer, target)
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
-        if finer.error <= target or not along.any() or not is_affordable:
+        has_run_away = (finer.own_sizes > RUNAWAY * fit.sizes).any()
+        if finer.error <= target or has_run_away or not along.any() or not is_affordable:
             break
         start = with_splits(space, finer.field, along)
         if halvings and (asks_for_less_time(space, along) or not rounds_left):

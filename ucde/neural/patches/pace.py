@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ucde.errors import SolveError
+from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.patches.blind import Blindness
+from ucde.neural.patches.outcome import Slab
 from ucde.neural.patches.resolving import place_of
 from ucde.problems.symbols import Term
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
 MAX_TARGET = 3e-2  # beyond it a residual says little about the error
 SLABS = 12  # over which the pace is judged
 RESERVE = 0.1  # of the budget, which a march may always count on. Half of it is spent between two judgements
+AMPLE = 0.3  # of the budget that is left: needing less, a loosened target is tightened again
 HOPELESS, PATIENCE = 300.0, 8.0  # times the budget, still needed after so many nominal seconds
 OVERDRAFT = 0.25  # of the budget: a march that is nearly done may take this much more
 SHOCK = 1e3  # times the first slope, in equations with nothing to smooth a front
@@ -22,16 +26,16 @@ STEEPER, LARGER = 30.0, 1e3  # than at the start: a slope that has formed a fron
 
 
 class Pace:
-    def __init__(self, budget: Budget, position: float, end: float) -> None:
-        self.budget, self.end = budget, end
+    def __init__(self, budget: Budget, position: float, end: float, asked: float) -> None:
+        self.budget, self.end, self.asked = budget, end, asked
         self.start = position, budget.spent
         self.marks = [self.start]
 
     def target_at(self, position: float, target: float) -> float | None:
-        """Looser if the budget will not reach the end, and None if no target would."""
+        """Looser if the budget will not reach the end, stricter again if it easily will. None if hopeless."""
         budget, (first, began) = self.budget, self.start
         self.marks.append((position, budget.spent))
-        if len(self.marks) < 6 or budget.spent - self.marks[0][1] < RESERVE * budget.total / 2:
+        if len(self.marks) < SLABS / 2 or budget.spent - began < RESERVE * budget.total / 2:
             return target
         times, totals = np.transpose(self.marks[-SLABS - 1 :])
         # A new factorisation now and then is no sign of the pace, and neither is a short hard stretch.
@@ -41,10 +45,15 @@ class Pace:
         if recent * per_rate > HOPELESS and budget.spent - began > min(PATIENCE, budget.total):
             return None
         shortfall = min(recent, overall) * per_rate
-        if shortfall <= 1 and budget.left > -OVERDRAFT * budget.total:
-            return target
-        self.marks = self.marks[-1:]
-        return min(target * float(np.clip(shortfall**3, 3, 1e4)), MAX_TARGET) if target < MAX_TARGET else None
+        if budget.left < -OVERDRAFT * budget.total:
+            return None
+        if shortfall > 1 and budget.spent - self.marks[0][1] > RESERVE * budget.total / 2:
+            self.marks = self.marks[-1:]
+            return min(target * float(np.clip(shortfall**2, 3, 300)), MAX_TARGET)
+        if recent * per_rate < AMPLE and target > self.asked:
+            self.marks = self.marks[-1:]
+            return max(target / 3, self.asked)
+        return target
 
 
 def stalled(adaptation: "Adaptation", blindness: Blindness, position: float, has_collapsed: bool) -> str:
@@ -79,6 +88,19 @@ def stalled(adaptation: "Adaptation", blindness: Blindness, position: float, has
         f"the budget will not reach the end: {len(slabs)} slabs came only to {time}={position:.4g}; "
         "raise `budget`, or shorten the domain"
     )
+
+
+def refuse_runaway_error(space: Space, slab: Slab) -> None:
+    assert space.time is not None
+    if (slab.finer.own_sizes > LARGER * slab.fit.sizes).any():
+        time, (_, end) = (
+            space.problem.variables[space.time],
+            slab.finer.field.cover.span(space.time)[:: space.direction],
+        )
+        raise SolveError(
+            f"training did not converge: by {time}={end:.4g} the estimated error is {LARGER:.0f} times the solution, so "
+            "the equations amplify fine ripples; check the signs and each condition's side"
+        )
 
 
 def forms_shock(adaptation: "Adaptation") -> bool:

@@ -18,6 +18,8 @@ from ucde.neural.relations import Relations, compiled
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term
 
+# Of the rows that join a slab to the last. At full weight it extrapolates ripples, and waves grow.
+CARRIED_WEIGHT = 0.15
 SECONDS_PER_GROUP, SECONDS_PER_FRONT = 2e-4, 1.5e-4  # of calls into torch
 
 
@@ -132,7 +134,8 @@ class System:
         """Linearise, and scale the rows, without factorising."""
         self._spend_on_pass()
         slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
-        self.scales = [rows.scales(own, sizes) for rows, own in zip(self.groups, slopes)]
+        weights = [CARRIED_WEIGHT if rows in self.carried else 1.0 for rows in self.groups]
+        self.scales = [w * rows.scales(own, sizes) for w, rows, own in zip(weights, self.groups, slopes)]
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
 
