@@ -9,7 +9,7 @@ import numpy as np
 from ucde.neural.context import Context
 from ucde.neural.domain.resampling import Sampler
 from ucde.neural.domain.sampling import box_points
-from ucde.neural.error.base import Estimate
+from ucde.neural.loop import Adaptive, Trained
 from ucde.neural.models.building import build_network
 from ucde.neural.models.jets import streams_for
 from ucde.neural.optimizers.descent import Training
@@ -34,6 +34,7 @@ class _Recipe:
 # Depth pays where a solution steepens into fronts, which takes a nonlinear equation.
 LINEAR = _Recipe(3, (12, 16, 21, 26, 32, 39, 48, 58, 70), 1.5, 1.5, 5)
 NONLINEAR = _Recipe(5, (9, 12, 15, 18, 22, 27, 33, 40, 48), 0.8, 2.7, 10)
+FIRST_ESTIMATE, FIRST_ERROR_PER_RESIDUAL = 6.0, 0.02  # in nominal seconds; what is assumed until then
 STEPS_PER_ROUND = 8
 SLOW_GAIN = 1.5
 ROUNDS_TO_PAY_OFF = 16  # that the budget must still allow for growing to be worth it
@@ -42,85 +43,95 @@ SHRINKS = 6  # of a network's output, each by ten, to find a start at which the 
 WRONG_CURVE = 0.03  # an error this large under a far smaller residual is a false minimum
 
 
-@dataclass
-class _Checks:
+class Refinement(Adaptive[Trained]):
     """The estimate costs as much as many steps, so it waits for a residual that may pass, or for twice the work."""
 
-    context: Context
-    error_per_residual: float = 0.02
-    due: float = 6.0  # in nominal seconds
-    best: tuple[Solution, Estimate] | None = None
+    def __init__(self, context: Context, whole: Window) -> None:
+        self.context, self.probe = context, box_points(whole, 512, context.rng)
+        check_finite(whole, self.probe)
+        self.whole = replace(whole, scales=natural_scales(whole, self.probe))
+        self.is_linear = compiled(whole.problem, whole.problem.equations).is_linear
+        self.recipe, self.has_epochs = LINEAR if self.is_linear else NONLINEAR, bool(context.settings.optimizer.epochs)
+        self.due = FIRST_ESTIMATE
+        self._start()
 
-    @property
-    def aim(self) -> float:
-        return 0.8 * self.context.tolerance / self.error_per_residual
+    def _start(self) -> None:
+        """From new weights."""
+        context, settings, whole = self.context, self.context.settings, self.whole
+        self.sizes = np.maximum(rms(whole.lift(self.probe, whole.value_terms)), whole.scales)
+        if source := settings.network_target:
+            self.window, self.widths = _with_module(context, whole, source, self.probe), list[int]()
+        else:
+            first, *later = [settings.patches.width] if settings.patches.width else self.recipe.widths
+            self.window, self.widths = (
+                _widened(context, whole, self.recipe, first, self.probe),
+                [] if self.has_epochs else later,
+            )
+        self.sampler, self.damping = Sampler(context, self.recipe.points_per_weight), Damping()
+        self._new_descent()
+        self.kept, self.checked = self.window, whole
+        self.leasts, self.grown = (
+            list[float](),
+            0,
+        )  # the least residual after each round; the rounds before it last grew
+        self.error_per_residual, self.is_last = FIRST_ERROR_PER_RESIDUAL, False
 
-    def run(self, window: Window, residual: float) -> float:
-        """The least error so far."""
-        solution, budget = Solution((window,)), self.context.budget
-        before, estimate = budget.spent, self.context.estimate(solution)
+    def _new_descent(self) -> None:
+        self.descent = self.context.descent(self.window, self.damping)
+        self.collocation = self.sampler.resample(self.window, self.sizes)[0]
+
+    def fit(self, best: Trained | None) -> Training[Trained]:
+        budget = self.context.budget
+        aim = 0.0 if self.has_epochs else 0.8 * self.context.tolerance / self.error_per_residual
+        while True:
+            yield from self._round(aim)
+            is_due = not self.has_epochs and (self.leasts[-1] <= aim or budget.spent > self.due)
+            if self.is_last and best and self.kept is self.checked:
+                return best
+            if self.is_last or (is_due and self.kept is not self.checked):
+                break
+        solution, before, self.checked = Solution((self.kept,)), budget.spent, self.kept
+        estimate = self.context.estimate(solution)
         self.due = max(2 * budget.spent, budget.spent + 8 * (budget.spent - before))
-        self.error_per_residual = max(estimate.relative / max(residual, 1e-300), 1e-6)
-        if self.best is None or estimate.relative < self.best[1].relative:
-            self.best = solution, estimate
-        return self.best[1].relative
+        self.error_per_residual = max(estimate.relative / max(self.leasts[-1], 1e-300), 1e-6)
+        return Trained(solution, estimate)
 
+    def adapt(self, latest: Trained, tolerance: float) -> bool:
+        if self.descent.is_over or self.has_epochs:
+            return False
+        budget, is_wrong = self.context.budget, latest.relative > max(WRONG_CURVE, 10 * self.leasts[-1])
+        if is_wrong and not self.is_linear and budget.left > budget.total / 2:
+            self._start()
+        return not self.is_last
 
-def refine(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
-    probe = box_points(whole, 512, context.rng)
-    check_finite(whole, probe)
-    checks = _Checks(context)
-    while not (yield from _attempt(context, replace(whole, scales=natural_scales(whole, probe)), probe, checks)):
-        checks.error_per_residual = _Checks.error_per_residual
-    assert checks.best is not None
-    return checks.best
-
-
-def _attempt(context: Context, window: Window, probe: np.ndarray, checks: _Checks) -> Training[bool]:
-    """Train from new weights. False if they settled on a wrong curve while there is budget for another try."""
-    problem, settings, budget = window.problem, context.settings, context.budget
-    is_linear, has_epochs = compiled(problem, problem.equations).is_linear, bool(settings.optimizer.epochs)
-    recipe = LINEAR if is_linear else NONLINEAR
-    sizes = np.maximum(rms(window.lift(probe, window.value_terms)), window.scales)
-    if source := settings.network_target:
-        window, widths = _with_module(context, window, source, probe), iter(list[int]())
-    else:
-        first, *later = [settings.patches.width] if settings.patches.width else recipe.widths
-        window, widths = _widened(context, window, recipe, first, probe), iter([] if has_epochs else later)
-    sampler, damping = Sampler(context, recipe.points_per_weight), Damping()
-    descent, collocation = context.descent(window, damping), sampler.resample(window, sizes)[0]
-    kept, checked, leasts, grown = window, None, list[float](), 0
-    while True:
-        began, objective = budget.spent, objective_for(window, collocation, sizes)
+    def _round(self, aim: float) -> Training[None]:
+        budget, leasts, window = self.context.budget, self.leasts, self.window
+        began, objective = budget.spent, objective_for(window, self.collocation, self.sizes)
         budget.spend_on(objective.cost, 12)
-        stop = partial(_ends_round, aim=0.0 if has_epochs else checks.aim)
-        weights, history = yield from descent.round(objective, window.weights, objective.initial, stop)
+        weights, history = yield from self.descent.round(
+            objective, window.weights, objective.initial, partial(_ends_round, aim=aim)
+        )
         has_diverged = not (math.isfinite(history[-1]) and weights.isfinite().all())
         window = window if has_diverged else replace(window, weights=weights)
         if len(leasts) < 2:
-            sizes, scales = measured(window, probe)
+            self.sizes, scales = measured(window, self.probe)
             window = rescaled(window, scales)
-        collocation, residual = sampler.resample(window, sizes, trained_to=history[-1])
+        self.window = window
+        self.collocation, residual = self.sampler.resample(window, self.sizes, trained_to=history[-1])
         if len(leasts) < 2 or residual < leasts[-1]:
-            kept, least = window, residual
-        leasts.append(least)
+            self.kept = window
+        leasts.append(residual if self.kept is window else leasts[-1])
         cost = budget.spent - began
-        is_stalled = len(leasts) > STALLED_ROUNDS and not least < 0.98 * leasts[-STALLED_ROUNDS]
-        is_last = descent.is_over or has_diverged or (not has_epochs and (budget.left <= cost / 2 or is_stalled))
-        is_due = not has_epochs and (least <= checks.aim or budget.spent > checks.due)
-        if (is_due or is_last) and kept is not checked:
-            checked, error = kept, checks.run(kept, least)
-            if error <= context.tolerance or descent.is_over or has_epochs:
-                return True
-            if not is_linear and error > max(WRONG_CURVE, 10 * least) and budget.left > budget.total / 2:
-                return False
-        if is_last:
-            return True
-        is_slow = len(leasts) > grown + recipe.patience and SLOW_GAIN * least > leasts[-1 - recipe.patience]
-        can_afford = not sampler.is_overfitted and budget.left > ROUNDS_TO_PAY_OFF * cost
-        if is_slow and can_afford and (width := next(widths, 0)):
-            window, grown = _widened(context, window, recipe, width, collocation.points), len(leasts)
-            descent, collocation = context.descent(window, damping), sampler.resample(window, sizes)[0]
+        is_stalled = len(leasts) > STALLED_ROUNDS and not leasts[-1] < 0.98 * leasts[-STALLED_ROUNDS]
+        self.is_last = (
+            self.descent.is_over or has_diverged or (not self.has_epochs and (budget.left <= cost / 2 or is_stalled))
+        )
+        patience = self.recipe.patience
+        is_slow = len(leasts) > self.grown + patience and SLOW_GAIN * leasts[-1] > leasts[-1 - patience]
+        if is_slow and self.widths and not self.sampler.is_overfitted and budget.left > ROUNDS_TO_PAY_OFF * cost:
+            self.window = _widened(self.context, window, self.recipe, self.widths.pop(0), self.collocation.points)
+            self.grown = len(leasts)
+            self._new_descent()
 
 
 def _with_module(context: Context, window: Window, source: Target, probe: np.ndarray) -> Window:

@@ -22,14 +22,14 @@ from ucde.neural.patches.adaptation import DEGREES, Adaptation
 from ucde.neural.patches.basis import Units
 from ucde.neural.patches.retraining import retrain_patches
 from ucde.neural.patches.solution import PatchSolution
-from ucde.neural.refinement import refine
+from ucde.neural.refinement import Refinement
 from ucde.neural.scaling import check_finite
 from ucde.neural.solution import Solution
 from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.neural.window import Window, whole_domain
-from ucde.neural.windows.marching import march
+from ucde.neural.windows.marching import Marching
 from ucde.neural.windows.retraining import retrain
-from ucde.neural.windows.two_point import solve_two_point
+from ucde.neural.windows.two_point import TwoPoint
 from ucde.posterior import State
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem
@@ -168,11 +168,11 @@ def _on_windows(context: Context, whole: Window) -> Training[tuple[Model, Estima
     problem, settings = whole.problem, context.settings
     is_shallow = len(problem.inputs) == 1 and not settings.network_target and (settings.patches.depth or 1) == 1
     if settings.network_target or (problem.start is None and not is_shallow):
-        return (yield from refine(context, whole))
-    adapt = march if problem.start is not None else solve_two_point
+        return (yield from Refinement(context, whole).run(context.tolerance))
+    windows = Marching if problem.start is not None else TwoPoint
     if not (layout := _layout_context(context, problem)):
-        return (yield from adapt(context, whole))
-    laid_out, estimate = finish(adapt(layout, whole))
+        return (yield from windows(context, whole).run(context.tolerance))
+    laid_out, estimate = finish(windows(layout, whole).run(context.tolerance))
     solution = yield from retrain(context, laid_out, estimate.sizes)
     return solution, context.estimate(solution)
 

@@ -8,6 +8,7 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.neural.domain.mesh import Mesh
 from ucde.neural.domain.space import Space
+from ucde.neural.loop import Adaptive
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.patches.basis import Basis, polynomials
@@ -47,7 +48,9 @@ class TooLong:
     mesh: Mesh
 
 
-class Adaptation:
+class Adaptation(Adaptive[Outcome]):
+    patience = 1
+
     def __init__(
         self, space: Space, basis: Basis, budget: Budget, guess: Values, weight: float = 1.0, mesh: Mesh | None = None
     ) -> None:
@@ -56,35 +59,31 @@ class Adaptation:
         self.first_mesh = mesh or space.first_mesh()
         self.fitter = Fitter(space, basis, budget, weight)
         self.checker = Fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
-        self.slabs, self.target = list[Slab](), 0.0  # of the pass at hand
+        self.slabs, self.target, self.asked, self.cost = list[Slab](), 0.0, 0.0, 0.0  # of the pass at hand
         self.floors = np.zeros(len(space.problem.unknowns))  # under the unknowns' sizes
         derivatives = [term.symbol for term in space.problem.terms if any(term.orders)]
         factors = [slope(equation.residual, symbol) for equation in space.problem.equations for symbol in derivatives]
         self.is_quasilinear = space.time is not None and bool(terms_in(factors))
 
     def run(self, tolerance: float) -> Training[Outcome]:
-        """Residuals cannot show how errors grow, so the estimate decides whether to go again, stricter."""
-        self.target, best, is_steady = FIRST_TARGET * tolerance, None, self.space.time is None
-        while True:
-            began, asked = self.budget.spent, self.target
-            try:
-                yield from self._steady() if is_steady else self.march(*self.space.duration)
-            except SolveError:
-                if best is None:
-                    raise
-                return best
-            outcome, cost = Outcome.of(self.space, self.slabs), self.budget.spent - began
-            has_gained = best is None or outcome.relative < best.relative / 1.5
-            best = outcome if best is None or outcome.relative < best.relative else best
-            if best.relative <= tolerance or not has_gained or asked <= ROUNDING:
-                return best
-            reached = min(self.target, max(slab.fit.error for slab in self.slabs))
-            wanted = max(reached * max(LATER_AIM * tolerance / outcome.relative, 1e-4), ROUNDING)
-            # A march starts again, at a cost that grows about as the target to the power -axes/degree.
-            affordable = reached * (max(self.budget.left, 1e-9) / cost / 1.3) ** (-self.basis.degree / self.basis.axes)
-            if self.budget.left < cost / 2 if is_steady else affordable > reached / 2:
-                return best
-            self.target = wanted if is_steady else max(wanted, affordable)
+        self.target = FIRST_TARGET * tolerance
+        return super().run(tolerance)
+
+    def fit(self, best: Outcome | None) -> Training[Outcome]:
+        began, self.asked = self.budget.spent, self.target
+        yield from self._steady() if self.space.time is None else self.march(*self.space.duration)
+        self.cost = self.budget.spent - began
+        return Outcome.of(self.space, self.slabs)
+
+    def adapt(self, latest: Outcome, tolerance: float) -> bool:
+        reached = min(self.target, max(slab.fit.error for slab in self.slabs))
+        self.target = max(reached * max(LATER_AIM * tolerance / latest.relative, 1e-4), ROUNDING)
+        if self.space.time is None:
+            return self.asked > ROUNDING and self.budget.left > self.cost / 2
+        # A march starts again, at a cost that grows about as the target to the power -axes/degree.
+        affordable = reached * (max(self.budget.left, 1e-9) / self.cost / 1.3) ** (-self.basis.degree / self.basis.axes)
+        self.target = max(self.target, affordable)
+        return self.asked > ROUNDING and affordable <= reached / 2
 
     def _steady(self) -> Training[None]:
         space = self.space

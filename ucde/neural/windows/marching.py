@@ -7,7 +7,7 @@ import numpy as np
 from ucde.errors import SolveError
 from ucde.neural.context import Context
 from ucde.neural.domain.sampling import box_points
-from ucde.neural.error.base import Estimate
+from ucde.neural.loop import Adaptive, Trained
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.scaling import check_finite, natural_scales, rms
 from ucde.neural.solution import Solution
@@ -20,7 +20,6 @@ from ucde.problems.initial import state_terms
 MIN_TARGET = 1e-12
 ROUNDING_ZONE = 1e-7  # below it, a residual that a shorter window does not lower is put down to rounding
 NEGLIGIBLE = 1e-6  # of an unknown's size so far: smaller values need no relative accuracy
-MAX_PASSES = 5
 CRAWL = 400  # windows over which a hopeless pace is judged
 
 
@@ -32,36 +31,31 @@ class _Pass:
     floors: np.ndarray  # under the unknowns' sizes
 
 
-def march(context: Context, whole: Window) -> Training[tuple[Solution, Estimate]]:
-    """Local residuals cannot show how errors grow later on, so the estimate decides whether to pass again, stricter."""
-    problem, tolerance = whole.problem, context.tolerance
-    is_deep = (context.settings.patches.depth or 1) > 1
-    assert problem.start is not None
-    fitter = (BundleFitter if problem.priors else DeepFitter if is_deep else WindowFitter)(context)
-    breaks = np.union1d(jumps(problem, 0, *problem.domain[0]), pulses(problem, 0, *problem.domain[0]))
-    plan = _Pass(fitter, breaks, fitter.first_target * tolerance, NEGLIGIBLE * _expected_sizes(context, whole, breaks))
-    best: tuple[Solution, Estimate] | None = None
-    for _ in range(MAX_PASSES):
-        windows: list[Window] = []
+class Marching(Adaptive[Trained]):
+    """Each round is a pass over the domain, stricter than the last."""
+
+    def __init__(self, context: Context, whole: Window) -> None:
+        problem, is_deep = whole.problem, (context.settings.patches.depth or 1) > 1
+        fitter = (BundleFitter if problem.priors else DeepFitter if is_deep else WindowFitter)(context)
+        breaks = np.union1d(jumps(problem, 0, *problem.domain[0]), pulses(problem, 0, *problem.domain[0]))
+        floors = NEGLIGIBLE * _expected_sizes(context, whole, breaks)
+        self.context, self.whole, self.patience = context, whole, fitter.patience
+        self.plan = _Pass(fitter, breaks, fitter.first_target * context.tolerance, floors)
+
+    def fit(self, best: Trained | None) -> Training[Trained]:
+        problem, windows = self.whole.problem, list[Window]()
+        assert problem.start is not None
         for end in problem.domain[0][::-1]:
-            earlier = [w for w in best[0].windows if w.length[0] * (end - problem.start) > 0] if best else []
-            try:
-                windows += yield from _march_to(whole, end, plan, earlier)
-            except SolveError:
-                if best is None:
-                    raise
-                return best
+            earlier = [w for w in best.solution.windows if w.length[0] * (end - problem.start) > 0] if best else []
+            windows += yield from _march_to(self.whole, end, self.plan, earlier)
         solution = Solution(tuple(windows))
-        estimate = context.estimate(solution)
-        is_stalled = fitter.stops_when_stalled and best is not None and estimate.relative > best[1].relative / 2
-        if best is None or estimate.relative < best[1].relative:
-            best = solution, estimate
-        if estimate.relative <= tolerance or context.budget.left <= 0 or plan.target <= MIN_TARGET or is_stalled:
-            break
-        target = max(plan.target * max(fitter.tightening * tolerance / estimate.relative, 1e-4), MIN_TARGET)
-        plan = replace(plan, target=target, floors=np.minimum(plan.floors, NEGLIGIBLE * estimate.sizes))
-    assert best is not None
-    return best
+        return Trained(solution, self.context.estimate(solution))
+
+    def adapt(self, latest: Trained, tolerance: float) -> bool:
+        plan = self.plan
+        target = max(plan.target * max(plan.fitter.tightening * tolerance / latest.relative, 1e-4), MIN_TARGET)
+        self.plan = replace(plan, target=target, floors=np.minimum(plan.floors, NEGLIGIBLE * latest.estimate.sizes))
+        return self.context.budget.left > 0 and plan.target > MIN_TARGET
 
 
 def _expected_sizes(context: Context, whole: Window, breaks: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from ucde.errors import SolveError
 from ucde.neural.context import Context
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.grid import GridEstimate
+from ucde.neural.loop import Adaptive, Trained
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.optimizers.gauss_newton import Damping
 from ucde.neural.optimizers.objective import Collocation
@@ -27,62 +28,64 @@ FIRST_WIDTH, MAX_WIDTH = 40, 700
 UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
 MAX_STEPS = 40
 RIGHT_CURVE = 0.05  # an error below which a round is worth building on
-PATIENCE = 6  # rounds that may pass without halving the error
+SOLVED = 1e-5  # a residual at which a curve is taken to solve the equations
 
 
-def solve_two_point(context: Context, whole: Window) -> Training[tuple[Solution, GridEstimate]]:
-    problem, layout = whole.problem, Layout.of(whole.problem)
-    probe = gauss(2).points(layout.positions)[:, None]
-    check_finite(whole, probe)
-    start = replace(whole, scales=natural_scales(whole, probe))
-    sizes = first_sizes = np.maximum(rms(start.lift(probe, start.value_terms)), start.scales)
-    is_linear = all(compiled(problem, relations).is_linear for relations in (problem.equations, problem.conditions))
-    best: tuple[Solution, GridEstimate] | None = None
-    target, stale = context.tolerance, 0
-    for number in count():
-        wanted = FIRST_WIDTH * (1 + len(whole.ramps) / 2) + UNITS_PER_LENGTH * 1.25**number * (layout.distance[-1] - 1)
-        window = layout.with_units(context, start, context.settings.patches.width or int(min(wanted, MAX_WIDTH)))
+class TwoPoint(Adaptive[Trained]):
+    patience = 6
+
+    def __init__(self, context: Context, whole: Window) -> None:
+        problem = whole.problem
+        self.context, self.layout, self.target, self.rounds = context, Layout.of(problem), context.tolerance, count()
+        self.probe = gauss(2).points(self.layout.positions)[:, None]
+        check_finite(whole, self.probe)
+        self.start = replace(whole, scales=natural_scales(whole, self.probe))
+        self.sizes = self.first_sizes = np.maximum(rms(whole.lift(self.probe, whole.value_terms)), self.start.scales)
+        self.is_linear = all(compiled(problem, part).is_linear for part in (problem.equations, problem.conditions))
+        self.residual = np.inf
+
+    def fit(self, best: Trained | None) -> Training[Trained | None]:
+        context, layout, number, problem = self.context, self.layout, next(self.rounds), self.start.problem
+        wanted = FIRST_WIDTH * (1 + len(self.start.ramps) / 2) + UNITS_PER_LENGTH * 1.25**number * (
+            layout.distance[-1] - 1
+        )
+        window = layout.with_units(context, self.start, context.settings.patches.width or int(min(wanted, MAX_WIDTH)))
         collocation = layout.collocation(context, window)
-        if best and best[1].relative < RIGHT_CURVE and not is_linear:
-            window = _continuing(window, best[0].windows[0], collocation.points)
-        elif number % 3 and not is_linear:
-            window = yield from _from_simplest(context, window, collocation, sizes, ratio=2 ** (1 / number))
+        if best and best.relative < RIGHT_CURVE and not self.is_linear:
+            window = _continuing(window, best.solution.windows[0], collocation.points)
+        elif number % 3 and not self.is_linear:
+            window = yield from _from_simplest(context, window, collocation, self.sizes, ratio=2 ** (1 / number))
         for _ in range(2):  # again if the unknowns turn out far smaller than assumed
-            damping = Damping(1e-6, floor=(1e-4 * target) ** 2, output_only=True)
-            window, history = yield from context.fit(window, collocation, sizes, damping, partial(_is_done, aim=target))
-            assumed, (sizes, scales) = sizes, measured(window, probe)
-            window = rescaled(window, scales)
-            if np.all(sizes > 0.3 * assumed):
+            damping, assumed = Damping(1e-6, floor=(1e-4 * self.target) ** 2, output_only=True), self.sizes
+            window, history = yield from context.fit(
+                window, collocation, assumed, damping, partial(_is_done, aim=self.target)
+            )
+            self.sizes, scales = measured(window, self.probe)
+            window, self.residual = rescaled(window, scales), history[-1]
+            if np.all(self.sizes > 0.3 * assumed):
                 break
         solution = Solution((window,))
         try:
             estimate = context.estimate(solution)
-            assert isinstance(estimate, GridEstimate)
         except SolveError:
-            if is_linear or history[-1] < 1e-5:
+            if self.is_linear or self.residual < SOLVED:
                 raise
-            # Singular at a curve that solves nothing, which says nothing about the problem.
-            if (stale := stale + 1) < PATIENCE:
-                continue
-            if best is None:
-                raise SolveError("training did not converge to any solution; give a `guess` for each unknown") from None
-            break
+            return None  # singular at a curve that solves nothing, which says nothing about the problem
+        assert isinstance(estimate, GridEstimate)
         if crosses_pole(problem, problem.parameter_values(), layout.positions, partial(_terms_at, window)):
             estimate = replace(estimate, relative=np.inf)
-        stale = 0 if best is None or estimate.relative < best[1].relative / 2 else stale + 1
-        if best is None or estimate.relative < best[1].relative:
-            best = solution, estimate
-        if estimate.relative <= context.tolerance or context.budget.left <= 0 or stale >= PATIENCE:
-            break
-        if history[-1] <= target:
-            target = max(history[-1] * max(0.3 * context.tolerance / estimate.relative, 1e-3), 1e-13)
-        layout = layout.following(solution, estimate)
-        if estimate.relative < RIGHT_CURVE:
-            start = replace(start, scales=scales)
+        return Trained(solution, estimate)
+
+    def adapt(self, latest: Trained, tolerance: float) -> bool:
+        assert isinstance(latest.estimate, GridEstimate)
+        if self.residual <= self.target:
+            self.target = max(self.residual * max(0.3 * tolerance / latest.relative, 1e-3), 1e-13)
+        self.layout = self.layout.following(latest.solution, latest.estimate)
+        if latest.relative < RIGHT_CURVE:
+            self.start = replace(self.start, scales=latest.solution.windows[0].scales)
         else:
-            sizes = first_sizes
-    assert best is not None
-    return best
+            self.sizes = self.first_sizes
+        return self.context.budget.left > 0
 
 
 def _terms_at(window: Window, x: np.ndarray, terms: Sequence[Term]) -> np.ndarray:

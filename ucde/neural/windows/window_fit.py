@@ -28,7 +28,7 @@ class WindowFitter:
 
     first_target = 5.0  # over the tolerance: the error is far smaller than the residual, which oscillates
     tightening = 0.2  # a later pass aims at this share of the tolerance
-    stops_when_stalled = False
+    patience = 4  # passes that may bring no progress
     max_steps, trial_steps = 16, 5
 
     def __init__(self, context: Context) -> None:
@@ -129,7 +129,7 @@ class DeepFitter(WindowFitter):
 class BundleFitter(DeepFitter):
     """With uncertain parameters as further inputs, a window needs a deep network."""
 
-    first_target, tightening, stops_when_stalled = 0.3, 0.5, True
+    first_target, tightening, patience = 0.3, 0.5, 1
     max_steps, trial_steps = 48, 11
     quiet = 0.4  # activity below which the parameters limit the fit, so that a shorter window would not help
 
