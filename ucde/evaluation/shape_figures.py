@@ -36,7 +36,7 @@ def shape_figures(problem: Problem, patches: tuple[Array, Array] | None = None) 
     figure, ((axes,),) = style.panels(1, 1, *panel_for(problem, across, along, PANEL))
     solids, boundary, interfaces = geometry.whole
     middle = solids.pieces.centres[solids.pieces.measures.argmax(), 2:]
-    x, y = np.meshgrid(*(np.linspace(*ends, SECTION_POINTS) for ends in geometry.box[:2]))
+    x, y = np.meshgrid(*(np.linspace(low, high, SECTION_POINTS) for low, high in geometry.box[:2]))
     labels = geometry.labels(np.stack([x, y, *(np.full(x.shape, value) for value in middle)], axis=-1))
     axes.contourf(x, y, labels >= 0, levels=[0.5, 1.5], colors=[style.SHADE])
     if patches:

@@ -11,7 +11,7 @@ from ucde.problems.shapes.pieces import NODES, Pieces, box_nodes, lobatto
 MAX_POINTS = 150_000
 MOST_STEPS = 8  # along each axis of a piece
 # By dimension: VTK's name for a cell, and its corners in VTK's order.
-CELLS = {
+CELLS: dict[int, tuple[str, list[tuple[int, ...]]]] = {
     2: ("quad", [(0, 0), (1, 0), (1, 1), (0, 1)]),
     3: ("hexahedron", [(x, y, z) for z in (0, 1) for x, y in ((0, 0), (1, 0), (1, 1), (0, 1))]),
 }

@@ -51,7 +51,8 @@ def _on_integral(problem: Problem, condition: Relation, where: str) -> Anchor:
     is_plain = term and not term.at and not any(term.orders) and not others and not factor.has(mark)
     if not is_plain or terms_in([linear]) or linear.has(Functional, *map(variable_symbol, problem.space)):
         raise InputError(
-            f"{where}: the only integral that a condition supports is that of an unknown, as in integral({problem.unknowns[-1]}) = 0"
+            f"{where}: the only integral that a condition supports is that of an unknown, "
+            f"as in integral({problem.unknowns[-1]}) = 0"
         )
     if problem.priors:
         raise InputError(f"{where}: with uncertain parameters, fix the level at a point instead")

@@ -39,7 +39,7 @@ class CutCover(Cover):
         for ends, extreme, start in ((self.low, np.minimum, np.inf), (self.high, np.maximum, -np.inf)):
             own = np.full((len(self), len(self.axes)), start)
             extreme.at(own, self._owners, extreme.reduce(self.solids.pieces.nodes, axis=1))
-            ends[np.ix_(self.is_cut, self.axes)] = own[self.is_cut]
+            ends[:, self.axes] = np.where(self.is_cut[:, None], own, ends[:, self.axes])
         self._known: dict[Any, Any] = {}  # what depends on space alone, for all slabs
 
     def _once(self, key: Any, work: Callable[[], Any]) -> Any:
@@ -158,8 +158,8 @@ class CutCover(Cover):
         low[:, axis] = high[:, axis] = mesh.high[first, axis]
         is_whole = np.isin(np.arange(len(mesh)), self.leaves[~self.is_cut])
         is_plain = is_whole[first] & is_whole[second]
-        plain = (self.leaves.searchsorted(leaves[is_plain]) for leaves in (first, second))
-        whole, found = self._between(axis, count, *plain, low[is_plain], high[is_plain]), []
+        plain = [self.leaves.searchsorted(leaves[is_plain]) for leaves in (first, second)]
+        whole, found = self._between(axis, count, plain[0], plain[1], low[is_plain], high[is_plain]), []
         chosen = np.flatnonzero(~is_plain & np.isin(first, self.leaves) & np.isin(second, self.leaves))
         facets = self.geometry.across(low[chosen][:, self.axes], high[chosen][:, self.axes], column)
         pairs, centres = chosen[facets.owners], facets.pieces.centres.copy()
@@ -216,7 +216,7 @@ class CutCover(Cover):
 
     def even_where_cut(self, wavenumbers: np.ndarray) -> np.ndarray:
         """Its modes say little of directions in space, so a cut patch is split to be square."""
-        cut, even = np.ix_(self.is_cut, self.axes), wavenumbers.copy()
+        cut, even = np.ix_(self.is_cut, np.array(self.axes)), wavenumbers.copy()
         widths = self.half_widths[cut]
         even[cut] = wavenumbers[cut].sum(axis=1, keepdims=True) * widths / widths.sum(axis=1, keepdims=True)
         return even

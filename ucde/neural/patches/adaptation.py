@@ -38,7 +38,9 @@ EARLY = 30.0  # errors in the first 1/EARLY of the time after a start count for 
 ROUGH = 1e-3  # the largest local residual where the solution steers its own fronts, and a jump may move wrongly
 CHECK_COST = 2.5  # of the finer solution, over the networks'
 COASTING, SETTLING = 4.0, 3  # times the target that a reused factorisation may miss by; slabs before a change
-SLAB_SHARE = 0.025  # of the budget, for one fit. A singular start would otherwise take it all
+# Of the budget, on cut patches: for one fit, and for all the tries at one slab. A singular start would take it all.
+SLAB_SHARE, HALVING_SHARE = 0.025, 0.12
+CAPPED_TARGET = 0.1  # of such a slab's residual: later ones gain nothing by being far better
 RESTARTS = 3  # of steps that do not settle, on patches that are fine enough for them to
 
 
@@ -61,6 +63,7 @@ class Adaptation(Adaptive[Outcome]):
         self.fitter = Fitter(space, basis, budget, weight)
         self.checker = Fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
         self.slabs, self.target, self.asked, self.cost = list[Slab](), 0.0, 0.0, 0.0  # of the pass at hand
+        self.is_capped, self.slab_began = False, 0.0  # whether the budget has limited a slab, and what was spent before one
         self.floors = np.zeros(len(space.problem.unknowns))  # under the unknowns' sizes
         derivatives = [term.symbol for term in space.problem.terms if any(term.orders)]
         factors = [slope(equation.residual, symbol) for equation in space.problem.equations for symbol in derivatives]
@@ -71,7 +74,7 @@ class Adaptation(Adaptive[Outcome]):
         return super().run(tolerance)
 
     def fit(self, best: Outcome | None) -> Training[Outcome]:
-        began, self.asked = self.budget.spent, self.target
+        began, self.asked, self.slab_began = self.budget.spent, self.target, self.budget.spent
         yield from self._steady() if self.space.time is None else self.march(*self.space.duration)
         self.cost = self.budget.spent - began
         return Outcome.of(self.space, self.slabs)
@@ -84,7 +87,7 @@ class Adaptation(Adaptive[Outcome]):
         # A march starts again, at a cost that grows about as the target to the power -axes/degree.
         affordable = reached * (max(self.budget.left, 1e-9) / self.cost / 1.3) ** (-self.basis.degree / self.basis.axes)
         self.target = max(self.target, affordable)
-        return self.asked > ROUNDING and affordable <= reached / 2
+        return self.asked > ROUNDING and affordable <= reached / 2 and not self.is_capped
 
     def _steady(self) -> Training[None]:
         space = self.space
@@ -117,7 +120,10 @@ class Adaptation(Adaptive[Outcome]):
                 return TooLong(cover.mesh)
             along = self._splits(fit, blindness, is_first=before is None)
             if fit.error < MAX_TARGET and fitter.is_too_dear(along, SLAB_SHARE):
-                return fit
+                self.is_capped, along = True, along & ~space.is_spatial
+                if not along.any() or self.budget.spent - self.slab_began > HALVING_SHARE * self.budget.total:
+                    self.target = max(self.target, CAPPED_TARGET * fit.error)
+                    return fit
             if asks_for_less_time(space, along):
                 return TooLong(cover.mesh.split(along & space.is_spatial))
             growth = (2.0 ** along.sum(axis=1))[cover.leaves].mean()
@@ -170,7 +176,7 @@ class Adaptation(Adaptive[Outcome]):
                         raise SolveError(stalled(self, blindness, position, has_collapsed=self.budget.left > 0))
                     continue
                 self.slabs += checked(self.checker, fit, before_finer, discount)
-                before, before_finer = fit.field, self.slabs[-1].finer.field
+                before, before_finer, self.slab_began = fit.field, self.slabs[-1].finer.field, self.budget.spent
                 self.floors = np.maximum(self.floors, fit.own_sizes)
                 refuse_runaway_error(space, self.slabs[-1])
                 ahead, may_double = self._coarsened(fit)

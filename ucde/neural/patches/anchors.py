@@ -1,4 +1,4 @@
-"""Rows for the conditions that fix a level. An integral would couple all patches, so its unknown is pinned and shifted."""
+"""Rows that fix a level. An integral would couple all patches, so its unknown is pinned and then shifted."""
 
 from dataclasses import replace
 

@@ -15,7 +15,7 @@ from ucde.problems.diagnoses import singular_linearisation
 
 FINER = 0.1  # its residual, over the networks'
 STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
-SLAB_SHARE = 0.1  # of the budget, for one fit
+SLAB_SHARE = 0.07  # of the budget, for one fit on cut patches
 RUNAWAY = 10.0  # times the networks' solution: finer patches would only make it larger
 FREE = 1e-3  # of a change, what survives the steps if no row resists it
 
@@ -34,8 +34,9 @@ def _checked(
         began = budget.spent
         finer = finish(checker.fit(start, before, fit.own_sizes, target, discount))
         along = splits_for(space, finer, target)
+        if checker.is_too_dear(along, SLAB_SHARE):
+            along &= ~space.is_spatial
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
-        is_affordable &= not checker.is_too_dear(along, SLAB_SHARE)
         has_run_away = (finer.own_sizes > RUNAWAY * fit.sizes).any()
         if finer.error <= target or has_run_away or not along.any() or not is_affordable:
             break

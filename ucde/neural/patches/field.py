@@ -29,8 +29,8 @@ def _nearest(values: Values, cover: Cover, basis: Basis, is_chosen: np.ndarray) 
     for points in (points[is_chosen[points.patches[0]]] for points in cover.insides(basis.nodes_per_axis)):
         if len(points):
             (patches,), (positions,) = points.patches, points.positions
-            found = np.nan_to_num(values(positions.reshape(-1, basis.axes)), posinf=0, neginf=0)
-            found = basis.tensor(found).reshape(-1, *positions.shape[:2]).transpose(0, 1)
+            finite = np.nan_to_num(values(positions.reshape(-1, basis.axes)), posinf=0, neginf=0)
+            found = basis.tensor(finite).reshape(-1, *positions.shape[:2]).transpose(0, 1)
             if points.fills_patches:
                 parts.append((patches, found @ basis.projection))
                 continue

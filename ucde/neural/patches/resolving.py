@@ -112,8 +112,9 @@ class Fitter:
         """Whether these splits would take more than a share of the budget for each slab, on patches that are cut."""
         assert self.system
         cover = self.system.cover
-        growth = (2.0 ** along.sum(axis=1))[cover.leaves].mean()
-        return self.space.time is not None and cover.is_cut.any() and growth * self.cost > share * self.budget.total
+        growth = (2.0 ** (along & self.space.is_spatial).sum(axis=1))[cover.leaves].mean()
+        is_dear = growth * self.cost > share * self.budget.total
+        return bool(self.space.time is not None and cover.is_cut.any() and along.any() and is_dear)
 
     def can_hold(self, cover: Cover, along: np.ndarray) -> bool:
         """Whether the cover would fit in memory with these splits."""

@@ -158,7 +158,7 @@ class Geometry:
         (faces, outwards), thinnest = pieces.faces(), self.tiler.thinnest
         owners, centres = np.tile(owners, 2 * pieces.dimension), faces.centres
         levels, normals = np.full(len(faces), FLAT), np.zeros_like(centres)
-        for index in np.flatnonzero(crosses[owners].any(axis=0)):
+        for index in np.flatnonzero(crosses[owners].any(axis=0)).tolist():
             rows = np.flatnonzero(crosses[owners, index])
             distances, own = self.tiler.levels[index].offsets(centres[rows])
             is_on = (np.abs(distances) <= thinnest) & (levels[rows] == FLAT)

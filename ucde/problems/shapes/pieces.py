@@ -86,7 +86,7 @@ class Pieces:
             density = np.abs(np.linalg.det(np.stack(tangents, axis=-1)))
         else:
             density = np.linalg.norm(reduce(np.cross, tangents), axis=-1)
-        return self.at(reference), density * reduce(np.kron, [weights] * self.dimension)
+        return self.at(reference), density * np.prod(np.meshgrid(*[weights] * self.dimension), axis=0).ravel()
 
     @cached_property
     def measures(self) -> Array:

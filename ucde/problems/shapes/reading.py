@@ -105,8 +105,8 @@ def with_geometry(problem: Problem, shape: Shape, fixed: Values) -> Problem:
     curved = [each for each in dict.fromkeys(steps) if each.free_symbols <= space and len(each.free_symbols) > 1]
     conditions = [c if c.part is None else replace(c, part=with_values(c.part, fixed)) for c in problem.conditions]
     parts = [condition.part for condition in conditions if condition.part is not None]
-    for condition in (condition for condition in conditions if condition.part is not None):
-        if not condition.part.free_symbols <= space or condition.places[0].axis == problem.time:
+    for condition, part in zip((each for each in conditions if each.part is not None), parts):
+        if not part.free_symbols <= space or condition.places[0].axis == problem.time:
             raise InputError(
                 f"condition `{condition.text:.70}`: a closing `where` picks part of a boundary, by the variables of "
                 "space and fixed parameters; to switch a value, write where(a < b, x, y)"

@@ -48,7 +48,7 @@ class Tiler:
                 is_last = (halvings == MAX_HALVINGS) | ((high - low).max(axis=1) < 16 * self.thinnest)
                 is_done = is_simple | is_last
                 for cell in np.flatnonzero(is_done):
-                    functions = [_scaled(self.levels[i], ranges[cell, i]) for i in np.flatnonzero(crosses[cell])]
+                    functions = [_scaled(self.levels[i], ranges[cell, i]) for i in np.flatnonzero(crosses[cell]).tolist()]
                     nodes = self._columns(functions, low[cell], high[cell], free, heights[cell])
                     if functions and len(free) > 1 and retried[cell] < retries and not is_last[cell]:
                         allowed = roughest * widths[owners[cell]] + self.thinnest
@@ -69,7 +69,7 @@ class Tiler:
         """Which levels cross each cell, its best height, whether that will do, and the levels' changes across it."""
         crosses, ranges = np.zeros_like(candidates), np.ones(candidates.shape)
         merits = np.ones((len(low), len(free)))
-        for index in np.flatnonzero(candidates.any(axis=0)):
+        for index in np.flatnonzero(candidates.any(axis=0)).tolist():
             cells = np.flatnonzero(candidates[:, index])
             survey = self.levels[index].over(low[cells], high[cells])
             cells, slope, slack = (part[survey.crosses] for part in (cells, np.abs(survey.slope), survey.slack))
@@ -115,7 +115,7 @@ class Tiler:
             yield self._segments(functions, low, high, free[0])
             return
         lattice = box_nodes(low[None], high[None], free, SAMPLES)[0].reshape(len(SAMPLES), len(SAMPLES), -1)
-        crossing, merits = [], np.ones(len(free))
+        crossing, merits = list[Function](), np.ones(len(free))
         for function in functions:
             values = function(lattice)
             if values.min() < -NOISE and values.max() > NOISE:
