@@ -14,6 +14,7 @@ from ucde.neural.optimizers.descent import Training
 from ucde.neural.patches.basis import Basis, polynomials
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.checking import checked, refuse_free_mode
+from ucde.neural.patches.continuation import ASTRAY, continued
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.outcome import Outcome, Slab
 from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, refuse_runaway_error, stalled
@@ -63,7 +64,11 @@ class Adaptation(Adaptive[Outcome]):
         self.fitter = Fitter(space, basis, budget, weight)
         self.checker = Fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
         self.slabs, self.target, self.asked, self.cost = list[Slab](), 0.0, 0.0, 0.0  # of the pass at hand
-        self.is_capped, self.slab_began = False, 0.0  # whether the budget has limited a slab, and what was spent before one
+        self.is_capped, self.slab_began = (
+            False,
+            0.0,
+        )  # whether the budget has limited a slab, and what was spent before one
+        self.is_continued = False
         self.floors = np.zeros(len(space.problem.unknowns))  # under the unknowns' sizes
         derivatives = [term.symbol for term in space.problem.terms if any(term.orders)]
         factors = [slope(equation.residual, symbol) for equation in space.problem.equations for symbol in derivatives]
@@ -116,6 +121,10 @@ class Adaptation(Adaptive[Outcome]):
             if space.time is not None and not self.floors.any() and fit.error < 1:
                 self.floors = 0.1 * fit.own_sizes  # a solution that starts from rest has no size of its own yet
             is_settled = fit.is_settled or (fitter.is_linear and math.isfinite(fit.error))
+            if space.time is None and not is_settled and fit.remaining > ASTRAY and not self.is_continued:
+                self.is_continued = True
+                start = (yield from continued(fitter, Field.nearest(self.guess, cover, self.basis))) or fit.field
+                continue
             if space.time is not None and not is_settled:
                 return TooLong(cover.mesh)
             along = self._splits(fit, blindness, is_first=before is None)

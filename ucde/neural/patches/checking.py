@@ -16,6 +16,7 @@ from ucde.problems.diagnoses import singular_linearisation
 FINER = 0.1  # its residual, over the networks'
 STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
 SLAB_SHARE = 0.07  # of the budget, for one fit on cut patches
+NEARLY = 2.0  # times that: close enough, if another round would be dear
 RUNAWAY = 10.0  # times the networks' solution: finer patches would only make it larger
 FREE = 1e-3  # of a change, what survives the steps if no row resists it
 
@@ -37,6 +38,7 @@ def _checked(
         if checker.is_too_dear(along, SLAB_SHARE):
             along &= ~space.is_spatial
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
+        is_affordable &= finer.error > NEARLY * target or budget.spent - began < SLAB_SHARE * budget.total
         has_run_away = (finer.own_sizes > RUNAWAY * fit.sizes).any()
         if finer.error <= target or has_run_away or not along.any() or not is_affordable:
             break

@@ -137,14 +137,30 @@ class Rows:
         slopes = self.relations.torch_slopes(self.arguments, terms.flatten(1)).view(-1, *terms.shape[1:])
         return slopes * (self.factors * self.stiffening)[self.columns]
 
-    def scales(self, slopes: Tensor, sizes: np.ndarray) -> Tensor:
+    def scales(self, slopes: Tensor, sizes: Tensor) -> Tensor:
         """What turns residuals into the relative errors that would cause them, times the roots of the weights."""
-        reach = self.wavenumbers * self.basis.tensor(sizes[self.relations.unknowns])[:, None, None]
+        own = torch.stack(
+            [sizes[self.patches[side], term.unknown] for side, term in zip(self.sides, self.relations.terms)]
+        )
+        reach = self.wavenumbers * own[..., None]
         magnitudes = slopes.new_zeros(self.relations.count, *slopes.shape[1:])
         magnitudes.index_add_(0, self.rows, slopes.abs() * reach[self.columns])
         magnitudes = torch.maximum(magnitudes, magnitudes.median(dim=-1, keepdim=True).values)
         magnitudes = torch.where(magnitudes > 0, magnitudes, magnitudes.amax(dim=(1, 2), keepdim=True))
         return self.weight * self.roots / torch.where(magnitudes > 0, magnitudes, 1)
+
+    def driven(self, slopes: Tensor, sizes: np.ndarray) -> dict[int, Tensor]:
+        """For each unknown of a lower order, as a pressure is: on each piece, what the highest derivatives drive it to."""
+        relations, space, found = self.relations, self.space.problem.space, dict[int, Tensor]()
+        orders = np.array([sum(term.orders[axis] for axis in space) for term in relations.terms])[relations.columns]
+        unknowns = relations.unknowns[relations.columns]
+        for pair in np.flatnonzero((orders > 0) & (orders < orders.max())):
+            unknown, leading = int(unknowns[pair]), (relations.rows == relations.rows[pair]) & (orders == orders.max())
+            if orders[unknowns == unknown].max() == orders[pair] and leading.any():
+                strengths = (slopes.abs() * self.wavenumbers[self.columns]).mean(dim=-1)
+                size = (self.basis.tensor(sizes[unknowns] * leading) @ strengths / strengths[pair]).nan_to_num(0.0, 0.0)
+                found[unknown] = torch.minimum(found.get(unknown, size), size)
+        return found
 
     def tested(self, scaled: Tensor) -> Tensor:
         """From scaled residuals (..., pieces, points) to rows."""

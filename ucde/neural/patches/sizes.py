@@ -1,6 +1,7 @@
 """How large each unknown is, so that units never matter."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from ucde.neural.relations import compiled
 
 NODES = {2: 7, 3: 5, 4: 3}  # along each axis of a patch: enough for a root mean square
 AT_REST = 1e-3  # of what the others could drive an unknown to. Below it, that unknown needs no relative accuracy
+# Of the domain. At the corner of a driven lid the pressure has no finite norm, and such a patch would rule every size.
+POINTLIKE = 1e-10
 MOST_POINTS = 512  # at which the equations are linearised
 
 
@@ -34,9 +37,14 @@ class Sample:
         patches, positions, weights = map(np.concatenate, zip(*parts))
         return cls(patches, positions, weights / weights.sum())
 
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """The weights, less those of patches that are mere points."""
+        return self.weights * (np.bincount(self.patches, self.weights) > POINTLIKE)[self.patches]
+
     def rms(self, values: np.ndarray) -> np.ndarray:
         peaks = np.abs(values).max(axis=1, keepdims=True)
-        return peaks[:, 0] * np.sqrt(np.square(values / np.where(peaks > 0, peaks, 1)) @ self.weights)
+        return peaks[:, 0] * np.sqrt(np.square(values / np.where(peaks > 0, peaks, 1)) @ self.counted)
 
     def rms_by_patch(self, values: np.ndarray) -> np.ndarray:
         """As (patches, unknowns)."""
@@ -60,8 +68,9 @@ def driven_sizes(space: Space, field: Field, sample: Sample, sizes: np.ndarray) 
         equations.unknowns[equations.columns],
         np.array([sum(t.orders) for t in equations.terms])[equations.columns],
     )
+    weights = sample.weights[some]
     coupling, highest = np.zeros((2, equations.count, len(sizes)))
-    np.add.at(coupling, (equations.rows, owners), np.abs(slopes).mean(axis=1) * per_unit)
+    np.add.at(coupling, (equations.rows, owners), np.abs(slopes) @ weights / weights.sum() * per_unit)
     np.maximum.at(highest, (equations.rows, owners), orders + 1)
     others = (coupling * sizes) @ (1 - np.eye(len(sizes)))
     does_drive = (highest == highest.max(axis=0)) & (others > 0) & (coupling > 0)

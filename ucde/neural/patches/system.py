@@ -132,12 +132,21 @@ class System:
     def _spend_on_pass(self) -> None:
         self.budget.spend(SECONDS_PER_GROUP * len(self.groups), flops=8 * self.entries * self.unknowns)
 
+    def _local_sizes(self, slopes: list[Tensor], sizes: np.ndarray) -> Tensor:
+        """As (patches, unknowns). Near a corner a pressure grows as the velocity's gradient does, and so may its error."""
+        local = self.basis.tensor(sizes).repeat(len(self.cover), 1)
+        for rows, own in zip(self.equations, slopes):
+            for unknown, driven in rows.driven(own, sizes).items():
+                local[:, unknown].scatter_reduce_(0, rows.patches[0], driven, "amax")
+        return local
+
     def weigh(self, coefficients: Tensor, sizes: np.ndarray) -> None:
         """Linearise, and scale the rows, without factorising."""
         self._spend_on_pass()
         slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
         weights = [CARRIED_WEIGHT if rows in self.carried else 1.0 for rows in self.groups]
-        self.scales = [w * rows.scales(own, sizes) for w, rows, own in zip(weights, self.groups, slopes)]
+        local = self._local_sizes(slopes, sizes)
+        self.scales = [w * rows.scales(own, local) for w, rows, own in zip(weights, self.groups, slopes)]
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
 
@@ -168,9 +177,11 @@ class System:
         """Each patch's residuals, as the relative error that would cause them there."""
         self._spend_on_pass()
         squares = coefficients.new_zeros(len(self.cover))
-        for rows in self.groups:
-            terms = rows.terms(coefficients)
-            own = (rows.residuals(terms) * rows.scales(rows.slopes(terms), sizes)).square().sum(dim=(0, 2))
+        terms = [rows.terms(coefficients) for rows in self.groups]
+        slopes = [rows.slopes(own) for rows, own in zip(self.groups, terms)]
+        local = self._local_sizes(slopes, sizes)
+        for rows, its_terms, its_slopes in zip(self.groups, terms, slopes):
+            own = (rows.residuals(its_terms) * rows.scales(its_slopes, local)).square().sum(dim=(0, 2))
             for patches in rows.patches:
                 squares.index_add_(0, patches, own / len(rows.patches))
         return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy()

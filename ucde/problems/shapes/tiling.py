@@ -48,7 +48,9 @@ class Tiler:
                 is_last = (halvings == MAX_HALVINGS) | ((high - low).max(axis=1) < 16 * self.thinnest)
                 is_done = is_simple | is_last
                 for cell in np.flatnonzero(is_done):
-                    functions = [_scaled(self.levels[i], ranges[cell, i]) for i in np.flatnonzero(crosses[cell]).tolist()]
+                    functions = [
+                        _scaled(self.levels[i], ranges[cell, i]) for i in np.flatnonzero(crosses[cell]).tolist()
+                    ]
                     nodes = self._columns(functions, low[cell], high[cell], free, heights[cell])
                     if functions and len(free) > 1 and retried[cell] < retries and not is_last[cell]:
                         allowed = roughest * widths[owners[cell]] + self.thinnest
