@@ -11,8 +11,9 @@ from ucde.evaluation.reference import reference_solution
 from ucde.problems.files import find_source
 
 ODES = ["exp_decay", "squared_exp", "logistic", "lcdm", "duffing", "van_der_pol", "lotka_volterra", "epidemic"]
-ODES += ["rlc_pulse", "cantilever", "boundary_layer", "bratu", "projectile", "room"]
+ODES += ["rlc_pulse", "cantilever", "boundary_layer", "bratu", "lane_emden", "projectile", "room"]
 RUNS = [*((command, name) for name in ODES for command in ("solve", "train")), ("train", "heat"), ("train", "poisson")]
+RUNS += [("train", "wave"), ("train", "burgers")]
 POINTS, STRETCHES = 4001, 20
 
 

@@ -127,6 +127,7 @@ SHORT = table("f", "a", [0, 1], [1, 2])
         (ode("u' = f(t)", "u(0) = 0", 1, SHORT, extrapolate={"t": [0, 3]}), "a = 3,"),
         (ode("u' = 1", "u(0) = f(-1)", 1, SHORT), "a = -1,"),
         (ode("u' = f(u)", "u(0) = 0", 1, SHORT), "a = 1.718"),
+        (ode("u' = f(u)", "u(0) = 0", 0.5, SHORT, extrapolate={"t": [0, 1]}), "a = 1.718"),
         (ode("u' = f(k*t)", "u(0) = 0", 1, SHORT, parameters={"k": {"mean": 0.9, "std": 0.2}}), "a = 1.2"),
         (ode("u' = 2", "u(0) = 0", 1, SHORT, quantities={"last": "f(u(1))"}), "a = 2,"),
     ],

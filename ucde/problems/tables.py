@@ -194,10 +194,6 @@ def _column(name: str, cells: pd.Series, decimal: str, required: bool) -> pd.Ser
         if re.fullmatch(rf"[-+]?\d*[{group}]\d+", cells[line]):
             cause = f"holds {cells[line]!r}, while others mark decimals with {decimal!r}"
         is_date = re.match(r"\d+[-/.]\d+[-/.]\d", cells[line])
-        remedy = (
-            "give dates as numbers, or say how to count them under `dates`"
-            if is_date
-            else "correct it or remove the row"
-        )
+        remedy = "give dates as numbers, or for a table add `dates`" if is_date else "correct it or remove the row"
         raise InputError(f"line {line}: the cell for {name!r} {cause}; {remedy}")
     return values

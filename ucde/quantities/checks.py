@@ -145,13 +145,16 @@ def require_tables_in_range(posterior: Posterior) -> None:
     if not arguments:
         return
     evaluator = Evaluator(posterior, RANGE_DRAWS if problem.priors else 0, seed=0)
+    # A filter's solution reaches beyond the domain. A network's is only extrapolated there.
+    solved = [
+        (min(joins[0], low), max(joins[-1], high))
+        for joins, (low, high) in zip(evaluator.functions.joins, problem.domain)
+    ]
     for argument in arguments:
         for name, level in (("minimum", TAIL), ("maximum", 1 - TAIL)):
             extreme = with_readings(argument.expression)
             for axis in free_axes(extreme, len(problem.variables)):
-                extreme = reduced(
-                    name, extreme, problem.variable_symbols[axis], *map(sympy.Float, problem.domain[axis])
-                )
+                extreme = reduced(name, extreme, problem.variable_symbols[axis], *map(sympy.Float, solved[axis]))
             with np.errstate(all="ignore"):
                 (values,) = evaluator.values([extreme], {})
             value = np.quantile(
