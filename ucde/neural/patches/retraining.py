@@ -1,46 +1,65 @@
-"""Patches under an optimiser of the user's choice. They keep their places and units, and are trained from zero."""
+"""A PDE's patches under an optimiser of the user's choice. They keep their places, and are trained from zero."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from ucde.neural.context import Context
-from ucde.neural.domain.sampling import box_points
-from ucde.neural.models.tanh import TanhNetwork
+from ucde.neural.optimizers.budget import Budget, Cost
 from ucde.neural.optimizers.descent import Training
-from ucde.neural.optimizers.objective import Collocation, objective_for
-from ucde.neural.solution import Solution
-from ucde.neural.window import Window
-
-POINTS_PER_INPUT = 100
-
-
-def retrain(context: Context, laid_out: Solution, sizes: np.ndarray) -> Training[Solution]:
-    windows: dict[Window | None, Window] = {}
-    for old in laid_out.windows:
-        share = replace(context.budget, total=context.budget.total / len(laid_out.windows), spent=0.0)
-        weights = old.weights.clone()
-        weights[-old.network.counts[-1] :] = 0
-        window = replace(old, previous=windows.get(old.previous), weights=weights)
-        windows[old] = yield from _trained(replace(context, budget=share), window, sizes)
-        context.budget.spent += share.spent
-    return Solution(tuple(windows.values()))
+from ucde.neural.optimizers.gradient import GradientDescent
+from ucde.neural.optimizers.least_squares import LeastSquares
+from ucde.neural.patches.field import Field
+from ucde.neural.patches.newton import PatchDescent, squared_norm
+from ucde.neural.patches.solution import PatchSolution
+from ucde.neural.patches.system import System
+from ucde.settings.train import FirstStageSettings
 
 
-def _trained(context: Context, window: Window, sizes: np.ndarray) -> Training[Window]:
-    def stop(history: list[float]) -> bool:
-        return not context.settings.optimizer.epochs and (history[-1] < context.tolerance or context.budget.left <= 0)
+class _Objective:
+    """The mean over the patches of their squared residuals, by coefficients in units of the unknowns' sizes."""
 
-    objective = objective_for(window, _collocation(context, window), sizes)
-    weights, _ = yield from context.descent(window).round(objective, window.weights, objective.initial, stop)
-    return replace(window, weights=weights if weights.isfinite().all() else window.weights)
+    cost = Cost(0.0, 0.0)  # the system counts its own
+
+    def __init__(self, system: System) -> None:
+        self.system, self.units = system, system.basis.tensor(system.sizes)[:, None]
+
+    def half_gradient_at(self, point: Tensor, gradient: Tensor) -> Callable[[], Tensor]:
+        def loss() -> Tensor:
+            if not self.system.is_exact:
+                self.system.linearise(point * self.units)
+            residuals = self.system.residuals(point * self.units)
+            gradient.add_(self.system.gradient(residuals) * self.units / len(point))
+            return point.new_tensor(squared_norm(residuals) / len(point))
+
+        return loss
 
 
-def _collocation(context: Context, window: Window) -> Collocation:
-    inputs, settings = len(window.problem.inputs), context.settings
-    points = box_points(window, settings.collocation.points or POINTS_PER_INPUT * inputs, context.rng)
-    if inputs == 1 and not settings.collocation.points and isinstance(window.network, TanhNetwork):
-        turns = window.network.turns(window.weights)  # which crowd in layers
-        points = np.vstack([points, window.origin + window.length * (1 + turns[np.abs(turns) < 1, None]) / 2])
-    shares = np.full(len(points), 1 / len(points))
-    return Collocation(points, shares, ((points, settings.transform.weight * shares),) * len(window.soft_conditions))
+def retrain_patches(
+    laid_out: PatchSolution, settings: FirstStageSettings, budget: Budget, tolerance: float
+) -> Training[PatchSolution]:
+    optimizer, sizes, fields = settings.optimizer, laid_out.sizes + (laid_out.sizes == 0), list[Field]()
+    for old in laid_out.fields:
+        share = replace(budget, total=budget.total / len(laid_out.fields), spent=0.0)
+        system = System(
+            laid_out.space, old.cover, old.basis, fields[-1] if fields else None, share, settings.transform.weight
+        )
+        system.weigh(old.coefficients, sizes)
+        objective, zeros = _Objective(system), torch.zeros_like(old.coefficients)
+        is_newton = optimizer.name == "gauss_newton"
+        descent: LeastSquares = (
+            PatchDescent(system, zeros, sizes, 0.0, optimizer.epochs or 1)
+            if is_newton
+            else GradientDescent(zeros, optimizer, share, True)
+        )
+
+        def stop(history: list[float], share: Budget = share) -> bool:
+            return not optimizer.epochs and (history[-1] < tolerance or share.left <= 0)
+
+        trained, _ = yield from descent.round(objective, zeros, float("inf"), stop)
+        fields.append(
+            Field(old.cover, old.basis, (trained if is_newton else trained * objective.units).nan_to_num(0, 0, 0))
+        )
+        budget.spent += share.spent
+    return replace(laid_out, fields=fields)
