@@ -43,7 +43,7 @@ class SignedError:
         band = self.deviation(points)[:, unknowns]
         with np.errstate(all="ignore"):
             unexplained = np.maximum(band - EXPLAINED * nearby[:, of_values], 0)
-            unexplained /= np.prod(self._lengths(points)[:, None] ** orders, axis=-1)
+            unexplained /= np.prod((UNEXPLAINED_CELLS * self._widths(points)[:, None]) ** orders, axis=-1)
             band = np.where(orders.any(axis=1), MARGIN * nearby[:, own] + unexplained, band)
             unit = np.where(band > 0, band, 1)
             signed = np.clip(copies[0][:, own] / unit, -OVERSHOOT, OVERSHOOT)
@@ -62,14 +62,14 @@ class SignedError:
             moved[..., axis] = np.interp(cells[-1] - np.abs(cells[-1] - places), cells, mesh)
         return list(moved)
 
-    def _lengths(self, points: Array) -> Array:
-        """Over which an error that the estimate does not show is taken to vary, as (points, variables)."""
+    def _widths(self, points: Array) -> Array:
+        """The mean width of the cells around each point, as (points, variables)."""
         lengths = []
         for x, mesh in zip(points.T, self.meshes):
             cells = np.arange(len(mesh))
             around = np.interp(x, mesh, cells) + np.array([[-0.5], [0.5]]) * UNEXPLAINED_CELLS
             lengths.append(np.ptp(np.interp(around, cells, mesh), axis=0))
-        return np.column_stack(lengths)
+        return np.column_stack(lengths) / UNEXPLAINED_CELLS
 
 
 def error_scores(count: int, unknowns: int, seed: int) -> Array:
