@@ -98,8 +98,8 @@ def refuse_runaway_error(space: Space, slab: Slab) -> None:
             slab.finer.field.cover.span(space.time)[:: space.direction],
         )
         raise SolveError(
-            f"training did not converge: by {time}={end:.4g} the estimated error is {LARGER:.0f} times the solution, so "
-            "the equations amplify fine ripples; check the signs and each condition's side"
+            f"training did not converge: by {time}={end:.4g} the estimated error is {LARGER:.0f} times the solution, "
+            "so the equations amplify fine ripples; check the signs and each condition's side"
         )
 
 
