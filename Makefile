@@ -44,6 +44,7 @@ bench: install $(BENCH)/.installed  ## measure beside the peers; takes about an 
 	$(BENCH)/bin/python scripts/bench/variational.py
 	$(BENCH)/bin/python scripts/bench/filter.py
 	$(BENCH)/bin/python scripts/bench/quadrature.py
+	$(BENCH)/bin/python scripts/bench/shapes.py
 	$(BIN)/python scripts/bench/inputs.py
 	$(BIN)/python scripts/bench/tables.py
 	$(BIN)/python scripts/bench/commands.py

@@ -16,6 +16,7 @@ from ucde.neural.patches.system import System
 MAX_STEPS = 14
 CONTRACTION = 0.25  # of the steps, above which a new factorisation pays
 SETTLED = 0.02  # of the residual: a step this small changes the error by little
+STALLED, NO_GAIN = 0.2, 1e-3  # the same once a step gains less than this share: a cut patch's last modes only creep
 ROUNDING = 1e-13  # of a step, relative to the unknowns' sizes
 HALVINGS = 5
 
@@ -118,11 +119,13 @@ class PatchDescent(LeastSquares):
         """The system is fixed."""
 
     def advance(self, optimizer: Any, most: int) -> Values:
+        before = self.optimizer.loss
         optimizer.step()
         self.taken += 1
         state = self.optimizer
         self.is_stuck = state.has_failed
-        self.history.append(state.remaining / max(SETTLED * state.level, self.enough, ROUNDING))
+        share = STALLED if state.loss > (1 - NO_GAIN) * before else SETTLED
+        self.history.append(state.remaining / max(share * state.level, self.enough, ROUNDING))
         return self.values()
 
     def values(self) -> Values:
