@@ -15,7 +15,7 @@ from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.newton import solve
-from ucde.neural.patches.sizes import sizes_of
+from ucde.neural.patches.sizes import POINTLIKE, sizes_of
 from ucde.neural.patches.system import System
 
 ROUNDING = 1e-13  # of an unknown's size
@@ -95,9 +95,10 @@ class Fitter:
             if _are_alike(sizes, assumed):
                 break
         self.cost = self.cost if self.reuses else self.budget.spent - began
-        misfits, shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
-        fit = Fit(field, sizes, misfits, misfits * np.sqrt(discount * shares), is_settled, remaining)
-        return fit
+        (misfits, gains), shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
+        gains = np.maximum(gains * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
+        errors = misfits * np.sqrt(discount * shares) * gains
+        return Fit(field, sizes, misfits, errors, is_settled, remaining)
 
     @property
     def is_linear(self) -> bool:

@@ -173,8 +173,8 @@ class System:
             rows.add_gradient(slopes, own, gradient)
         return gradient
 
-    def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> np.ndarray:
-        """Each patch's residuals, as the relative error that would cause them there."""
+    def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each patch's residuals, as the relative error that would cause them there, and how much more a pressure errs."""
         self._spend_on_pass()
         squares = coefficients.new_zeros(len(self.cover))
         terms = [rows.terms(coefficients) for rows in self.groups]
@@ -184,7 +184,7 @@ class System:
             own = (rows.residuals(its_terms) * rows.scales(its_slopes, local)).square().sum(dim=(0, 2))
             for patches in rows.patches:
                 squares.index_add_(0, patches, own / len(rows.patches))
-        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy()
+        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy(), (local.cpu().numpy() / sizes).max(axis=1)
 
     @cached_property
     def _dissection(self) -> Dissection:
