@@ -320,3 +320,12 @@ def test_no_ripple_of_a_wave_grows_from_slab_to_slab(length):
         ripples = -system.solve(system.gradient(system.residuals(0 * ripples)))
         norms.append(float(ripples.norm()))
     assert max(norms[100:]) < 1.5 * max(norms[:100])
+
+
+def test_no_flux_leaks_through_a_thin_patch():
+    def truth(x, y):
+        near, far = np.sinh(np.pi * np.minimum(x, 0.3)), np.sinh(np.pi * (1 - np.maximum(x, 0.3)))
+        return np.sin(np.pi * y) * near * far / (np.pi * np.sinh(np.pi))
+
+    strip = "1e5*heaviside(0.5e-5 - abs(x - 0.3))*sin(pi*y)"
+    check(ucde.train(pde(SQUARE, [f"u_xx + u_yy + {strip} = 0"], sides(0)), tolerance=1e-4), truth, 1e-4)

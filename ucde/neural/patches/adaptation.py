@@ -13,7 +13,7 @@ from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.patches.basis import Basis, polynomials
 from ucde.neural.patches.blind import SHORTEST, Blindness
-from ucde.neural.patches.checking import checked, refuse_free_mode
+from ucde.neural.patches.checking import checked, probed
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.outcome import Outcome, Slab
 from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, refuse_runaway_error, stalled
@@ -97,7 +97,7 @@ class Adaptation(Adaptive[Outcome]):
         self.fitter.system = None  # frees its memory
         self.slabs = checked(self.checker, fit, None)
         if fit.error < MAX_TARGET:
-            refuse_free_mode(self.checker, self.slabs[0].finer)
+            self.slabs = [probed(self.checker, self.slabs[0])]
 
     def _resolved(
         self, start: Field, before: Field | None, blindness: Blindness, discount: float = 1.0

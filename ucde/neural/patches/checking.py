@@ -1,5 +1,6 @@
 """A slab solved for once more, by Gauss-Newton steps from its networks, in polynomials of a higher degree."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -54,11 +55,14 @@ def _checked_in_halves(
     return slabs
 
 
-def refuse_free_mode(checker: Fitter, finer: Fit) -> None:
-    """Both solutions would leave such a mode alone, and agree. Many small patches can mimic one, so few must too."""
-    space, system = checker.space, checker.system
-    if not (system and system.factorisation and _surviving_share(system) > FREE):
-        return
+def probed(checker: Fitter, slab: Slab) -> Slab:
+    """Both solutions would leave alone a mode that no row resists, and agree.
+
+    If a few even patches have one too, it is the problem's. If not it is lost in rounding, and the band must say so.
+    """
+    space, system, finer = checker.space, checker.system, slab.finer
+    if not (system and system.factorisation and (share := _surviving_share(system)) > FREE):
+        return slab
     mesh = space.first_mesh()
     for _ in range(2 if len(space.box) == 2 else 1):
         mesh = mesh.split(np.ones(mesh.low.shape, bool))
@@ -68,6 +72,7 @@ def refuse_free_mode(checker: Fitter, finer: Fit) -> None:
     system.factorise()
     if _surviving_share(system) > FREE:
         raise SolveError(singular_linearisation(space.problem))
+    return replace(slab, finer=replace(finer, is_settled=False, remaining=max(share, finer.remaining)))
 
 
 def _surviving_share(system: System) -> float:

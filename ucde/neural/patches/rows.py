@@ -91,6 +91,15 @@ class Rows:
         on_face = polynomials(basis.axes - 1, basis.degree, basis.device)
         return weights.sqrt()[:, None] * on_face.table(nodes, [(0,) * on_face.axes])[0]
 
+    def widen(self, thinness: np.ndarray) -> None:
+        """Judge derivatives across a thin patch by the longer distance. Inside it, one of them integrates away."""
+        points, orders = self.points, np.array([term.orders for term in self.relations.terms])
+        is_across = (np.arange(orders.shape[1]) == points.flat) | (points.normals is not None)
+        powers = np.where(is_across, orders, np.maximum(orders - 1, 0))[:, None]
+        ratios = np.array([thinness[points.patches[side]] for side in self.sides])
+        wavenumbers = WAVENUMBER ** orders.sum(axis=1)[:, None] / np.prod(ratios**powers, axis=-1)
+        self.wavenumbers = self.basis.tensor(wavenumbers)[..., None]
+
     def move(self, elapsed: float) -> None:
         """To the same points that much later."""
         self.positions = self.points.positions[0].reshape(-1, self.basis.axes).copy()

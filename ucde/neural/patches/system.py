@@ -10,6 +10,7 @@ from torch import Tensor
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
+from ucde.neural.patches.aspect import thinness
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.dissection import Dissection, Factorisation, inverse_triangle, shifted_cholesky
 from ucde.neural.patches.field import Field
@@ -134,10 +135,16 @@ class System:
         """Linearise, and scale the rows, without factorising."""
         self._spend_on_pass()
         slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
+        self._widen(slopes)
         weights = [CARRIED_WEIGHT if rows in self.carried else 1.0 for rows in self.groups]
         self.scales = [w * rows.scales(own, sizes) for w, rows, own in zip(weights, self.groups, slopes)]
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
+
+    def _widen(self, slopes: list[Tensor]) -> None:
+        ratios = thinness(self.cover, self.equations, slopes)
+        for rows in self.groups:
+            rows.widen(ratios)
 
     def linearise(self, coefficients: Tensor) -> None:
         """Again, with the rows scaled as they were."""
@@ -166,6 +173,7 @@ class System:
         """Each patch's residuals, as the relative error that would cause them there."""
         self._spend_on_pass()
         squares = coefficients.new_zeros(len(self.cover))
+        self._widen([rows.slopes(rows.terms(coefficients)) for rows in self.equations])
         for rows in self.groups:
             terms = rows.terms(coefficients)
             own = (rows.residuals(terms) * rows.scales(rows.slopes(terms), sizes)).square().sum(dim=(0, 2))
