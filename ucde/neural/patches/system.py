@@ -13,6 +13,7 @@ from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.patches.anchors import anchor_rows
+from ucde.neural.patches.aspect import thinness
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.dissection import Dissection, Factorisation, inverse_triangle, shifted_cholesky
 from ucde.neural.patches.field import Field
@@ -144,11 +145,17 @@ class System:
         """Linearise, and scale the rows, without factorising."""
         self._spend_on_pass()
         slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
+        self._widen(slopes)
         weights = [CARRIED_WEIGHT if rows in self.carried else 1.0 for rows in self.groups]
         local = self._local_sizes(slopes, sizes)
         self.scales = [w * rows.scales(own, local) for w, rows, own in zip(weights, self.groups, slopes)]
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
+
+    def _widen(self, slopes: list[Tensor]) -> None:
+        ratios = thinness(self.cover, self.equations, slopes)
+        for rows in self.groups:
+            rows.widen(ratios)
 
     def linearise(self, coefficients: Tensor) -> None:
         """Again, with the rows scaled as they were."""
@@ -179,6 +186,7 @@ class System:
         squares = coefficients.new_zeros(len(self.cover))
         terms = [rows.terms(coefficients) for rows in self.groups]
         slopes = [rows.slopes(own) for rows, own in zip(self.groups, terms)]
+        self._widen(slopes)
         local = self._local_sizes(slopes, sizes)
         for rows, its_terms, its_slopes in zip(self.groups, terms, slopes):
             own = (rows.residuals(its_terms) * rows.scales(its_slopes, local)).square().sum(dim=(0, 2))
