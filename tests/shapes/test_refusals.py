@@ -12,6 +12,7 @@ DISC = {
     "equations": ["u_xx + u_yy = 1"],
     "conditions": ["u(rim) = 0"],
 }
+LAYERS = {"shape": None, "equations": ["(where(x < 0, 1, 2)*u_x)_x + u_yy = 1"]}
 UNSTEADY = {"domain": {"t": [0, 1], "x": [-1, 1], "y": [-1, 1]}, "equations": ["u_t = u_xx + u_yy"]}
 
 
@@ -42,6 +43,7 @@ UNSTEADY = {"domain": {"t": [0, 1], "x": [-1, 1], "y": [-1, 1]}, "equations": ["
         ({"equations": ["u_x + u_y = 1"]}, "pure transport"),
         ({"equations": ["u_xx + u_yy = n_x"]}, "normal exists only on the boundary"),
         ({"equations": ["(where(x < y, 1, 2)*u_x)_x + where(x < y, 1, 2)*u_yy = 1"]}, "flux is not clear"),
+        (LAYERS | {"conditions": ["u(x=-1) = u(x=1)", "u(y=-1) = 0", "u(y=1) = 0"]}, "join the fluxes too"),
         ({"quantities": {"edge": "u(rim)"}}, "named boundary"),
         ({"quantities": {"slope": "u_n"}}, "normal exists only on the boundary"),
     ],

@@ -13,6 +13,7 @@ from ucde.storage import load
 SQUARE = {"x": [-1, 1], "y": [-1, 1]}
 LAPLACE = {"unknowns": "u", "domain": SQUARE, "equations": ["u_xx + u_yy = 0"]}
 DISC = LAPLACE | {"shape": {"rim": "x^2 + y^2 < 1"}}
+TRIANGLE = {"rim": "polygon((-1, -1), (1, -1), (0, 1))"}
 
 
 def on_sides(value, unknown="u"):
@@ -112,7 +113,7 @@ def test_a_nonlinear_equation_that_is_undefined_at_zero():
 def test_a_shape_in_time():
     problem = DISC | {
         "domain": {"t": [0, 0.5], **SQUARE},
-        "shape": {"rim": "polygon((-1, -1), (1, -1), (0, 1))"},
+        "shape": TRIANGLE,
         "equations": ["u_t = u_xx + u_yy"],
         "conditions": ["u(t=0) = cos(x)", "u(rim) = exp(-t)*cos(x)"],
     }
@@ -202,3 +203,17 @@ def test_flow_between_turning_cylinders():
     posterior = ucde.train(problem, tolerance=1e-4)
     error_of(posterior, lambda x, y: np.array([-y, x, -0.5 + 0 * x]) / (x**2 + y**2), 2e-4)
     assert "streamlines" in solution_figures(posterior, None, survey_solution(posterior, None))
+
+
+def test_an_uncertain_source_on_a_shape():
+    changes = {"shape": TRIANGLE, "equations": ["u_xx + u_yy = 4*q"], "conditions": ["u(rim) = q*(x^2 + y^2)"]}
+    posterior = ucde.train(LAPLACE | changes | {"parameters": {"q": {"mean": 2, "std": 0.1}}})
+    table = posterior.predict([[0, 0.5], [0.9, 0.9]])
+    assert np.allclose(table[["mean", "std"]], [[0.5, 0.025], [np.nan, np.nan]], rtol=1e-2, equal_nan=True)
+    assert not posterior.report.warnings
+
+
+def test_an_ensemble_on_a_shape():
+    problem = LAPLACE | {"shape": TRIANGLE, "conditions": ["u(rim) = exp(x)*cos(y)"]}
+    means = ucde.train(problem, method="ensemble").predict([[0.2, 0], [0.9, 0.9]])["mean"]
+    assert np.allclose(means, [np.exp(0.2), np.nan], rtol=1e-5, equal_nan=True)

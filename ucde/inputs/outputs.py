@@ -27,6 +27,8 @@ def output_equations(problem: Problem) -> dict[int, int]:
         problem.source.get("definitions") or problem.anchors
     ):  # they may name an output, and could not be read without it
         return {}
+    if len({equation.text for equation in problem.equations}) < len(problem.equations):  # a flux has no text of its own
+        return {}
     relations = (*problem.equations, *problem.conditions)
     uses = Counter(term.unknown for relation in relations for term in relation.terms)
     found = {}

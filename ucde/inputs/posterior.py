@@ -131,7 +131,7 @@ class InputPosterior(Posterior):
 
     @property
     def _middle(self) -> Array:
-        return np.mean(self.problem.domain, axis=1)[None]
+        return self.problem.on_shape(np.mean(self.problem.domain, axis=1)[None])
 
     def _gives_parameters(self, points: Any) -> bool:
         if isinstance(points, Mapping | pd.DataFrame):

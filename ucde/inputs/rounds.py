@@ -152,7 +152,7 @@ def probes(problem: Problem) -> Array:
     low, high = np.transpose(problem.domain)
     if problem.is_ode:
         return np.linspace(low, high, 49)
-    return low + (high - low) * even_points(128, len(low), np.random.default_rng(0))
+    return problem.on_shape(low + (high - low) * even_points(128, len(low), np.random.default_rng(0)))
 
 
 def focus_on(posterior: InputPosterior) -> Focus:

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from ucde.errors import InputError
+from ucde.problems.divergence import Divergence, jump_triggers
 from ucde.problems.functionals import Functional
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term, has_normals, normal_of_side, variable_symbol
@@ -87,10 +88,21 @@ def _implied_by_periodicity(problem: Problem, conditions: list[Relation]) -> lis
         present = {term.orders[axis] for c in given for term in c.terms}
         missing = [order for order in range(problem.orders[unknown, axis]) if order not in present]
         for order in missing[: max(problem.orders[unknown, axis] - len(given), 0)]:
+            if any(each.axis == axis for equation in problem.equations for each in _brackets(equation)):
+                raise InputError(
+                    f"condition `{condition.text:.70}`: a coefficient jumps inside a derivative, so the slope need "
+                    "not be periodic; join the fluxes too, as in q(x=0) = q(x=1) with the definition q: k*u_x"
+                )
             left, right = first.derivative(axis, order), second.derivative(axis, order)
             text = f"{problem.describe_term(left)} = {problem.describe_term(right)}"
             implied.append(Relation(text, left.symbol - right.symbol))
     return implied
+
+
+def _brackets(equation: Relation) -> list[Divergence]:
+    """Those that jump along the axis of their derivative."""
+    brackets = () if equation.conservative is None else equation.conservative.atoms(Divergence)
+    return [each for each in brackets if any(step.has(variable_symbol(each.axis)) for step in jump_triggers(each))]
 
 
 def structural_order(problem: Problem, axis: int) -> int:

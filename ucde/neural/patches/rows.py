@@ -159,7 +159,7 @@ class Rows:
         return self.weight * self.roots / torch.where(magnitudes > 0, magnitudes, 1)
 
     def driven(self, slopes: Tensor, sizes: np.ndarray) -> dict[int, Tensor]:
-        """For each unknown of a lower order, as a pressure is: on each piece, what the highest derivatives drive it to."""
+        """For each unknown of a lower order, such as a pressure: what the highest derivatives drive it to, by piece."""
         relations, space, found = self.relations, self.space.problem.space, dict[int, Tensor]()
         orders = np.array([sum(term.orders[axis] for axis in space) for term in relations.terms])[relations.columns]
         unknowns = relations.unknowns[relations.columns]

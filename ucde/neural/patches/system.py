@@ -134,7 +134,7 @@ class System:
         self.budget.spend(SECONDS_PER_GROUP * len(self.groups), flops=8 * self.entries * self.unknowns)
 
     def _local_sizes(self, slopes: list[Tensor], sizes: np.ndarray) -> Tensor:
-        """As (patches, unknowns). Near a corner a pressure grows as the velocity's gradient does, and so may its error."""
+        """As (patches, unknowns). Near a corner a pressure and its error grow as the velocity's gradient does."""
         local = self.basis.tensor(sizes).repeat(len(self.cover), 1)
         for rows, own in zip(self.equations, slopes):
             for unknown, driven in rows.driven(own, sizes).items():
@@ -181,7 +181,7 @@ class System:
         return gradient
 
     def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each patch's residuals, as the relative error that would cause them there, and how much more a pressure errs."""
+        """Each patch's residuals, as the relative error that would cause them there; and a pressure's, over that."""
         self._spend_on_pass()
         squares = coefficients.new_zeros(len(self.cover))
         terms = [rows.terms(coefficients) for rows in self.groups]
