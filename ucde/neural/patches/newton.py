@@ -124,7 +124,8 @@ class PatchDescent(LeastSquares):
         self.taken += 1
         state = self.optimizer
         self.is_stuck = state.has_failed
-        share = STALLED if state.loss > (1 - NO_GAIN) * before else SETTLED
+        is_creeping = state.system.cover.is_cut.any() and state.loss > (1 - NO_GAIN) * before
+        share = STALLED if is_creeping else SETTLED
         self.history.append(state.remaining / max(share * state.level, self.enough, ROUNDING))
         return self.values()
 
