@@ -17,7 +17,7 @@ from ucde.problems.symbols import NAMED, Place, term_of
 
 PANEL = 4.4  # inches along the longer side
 FLATTEST = 5.0  # a panel's aspect, beyond which the axes take different scales
-CURVE_POINTS, SECTION_POINTS, STREAM_POINTS = 17, 301, 241
+CURVE_POINTS, SECTION_POINTS, POINTS_PER_INCH = 17, 301, 60
 GREY = "#9A9A9A"
 
 
@@ -95,13 +95,14 @@ def flow_figures(posterior: Posterior) -> dict[str, Figure]:
     if len(problem.space) != 2 or not (components := next(_velocities(problem), None)):
         return {}
     across, along = problem.space
-    x, y = (np.linspace(*problem.domain[axis], STREAM_POINTS) for axis in problem.space)
-    points = np.tile(np.array(problem.domain)[:, 1], (STREAM_POINTS**2, 1))
+    width, height = panel_for(problem, across, along, PANEL)
+    x = np.linspace(*problem.domain[across], int(POINTS_PER_INCH * width))
+    y = np.linspace(*problem.domain[along], int(POINTS_PER_INCH * height))
+    points = np.tile(np.array(problem.domain)[:, 1], (len(x) * len(y), 1))
     points[:, problem.space] = np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2)
     mean = posterior.first_stage(points)
     mean = posterior.marginals(points).mean if mean is None else mean
     u, v = np.where(problem.contains(points), mean[:, components].T, np.nan).reshape(2, len(y), len(x))
-    width, height = panel_for(problem, across, along, PANEL)
     figure, ((axes,),) = style.panels(1, 1, width, height, right=1.0)
     image = axes.pcolormesh(x, y, np.hypot(u, v), cmap="viridis", rasterized=True)
     figure.colorbar(image, cax=axes.inset_axes((1 + 0.1 / width, 0, 0.12 / width, 1)), label="speed")
