@@ -273,7 +273,7 @@ def test_many_variables_take_a_deep_network_with_a_band():
     [
         (
             pde(STRIP, ["u_t + u*u_x = 0"], ["u(t=0) = 1 + sin(2*pi*x)", "u(x=0) = u(x=1)"]),
-            r"near t=0\.15\d*, x=0\.65\d*, as at a shock",
+            r"near t=0\.15\d*, x=0\.6[56]\d*, as at a shock",
         ),
         (pde(SQUARE, ["u_xx + u_yy + 2*pi^2*u = sin(2*pi*x)*sin(pi*y)"], sides(0)), "unique"),
         (pde(SQUARE, ["u_xx + u_yy + 8*exp(u) = 0"], sides(0)), "did not converge|singular"),

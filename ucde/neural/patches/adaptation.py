@@ -173,7 +173,7 @@ class Adaptation(Adaptive[Outcome]):
                 ahead, may_double = self._coarsened(fit)
                 taken, position = abs(reached - position), reached
                 length = max(taken * (1 + may_double), length if pieces <= 1 else 0)  # a stop may cut a slab short
-                if not (target := pace.target_at(position, self.target)) or forms_shock(self):
+                if not (target := pace.target_at(position, self.target)) or (position != end and forms_shock(self)):
                     raise SolveError(stalled(self, blindness, position, has_collapsed=False))
                 self.target = target
 

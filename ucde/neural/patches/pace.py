@@ -21,7 +21,7 @@ RESERVE = 0.1  # of the budget, which a march may always count on. Half of it is
 AMPLE = 0.3  # of the budget that is left: needing less, a loosened target is tightened again
 HOPELESS, PATIENCE = 300.0, 8.0  # times the budget, still needed after so many nominal seconds
 OVERDRAFT = 0.25  # of the budget: a march that is nearly done may take this much more
-SHOCK = 1e3  # times the first slope, in equations with nothing to smooth a front
+SHOCK = 200.0  # times the first slope, in equations with nothing to smooth a front
 STEEPER, LARGER = 30.0, 1e3  # than at the start: a slope that has formed a front, and values that run away
 
 
