@@ -85,3 +85,15 @@ def test_a_moving_source_shows_in_the_band(width):
 def test_a_needle_that_no_mesh_can_follow_is_refused(needle):
     with pytest.raises(ucde.SolveError, match="too narrow"):
         ucde.train({**STRIP, "equations": [f"u_t = u_xx + 1e6*{needle}"]}, budget=4)
+
+
+@pytest.mark.parametrize("width", [0.1, 1e-4])
+def test_a_spot_in_five_variables_is_refused(width):
+    laplacian, radius = (" + ".join(part.format(v) for v in "abcde") for part in ("u_{0}{0}", "({} - 0.4)^2"))
+    source = {
+        "unknowns": "u",
+        "domain": {v: [0, 1] for v in "abcde"},
+        "conditions": [f"u({v}={e}) = 0" for v in "abcde" for e in "01"],
+    }
+    with pytest.raises(ucde.SolveError, match="too narrow to be resolved in 5 variables"):
+        ucde.train({**source, "equations": [f"{laplacian} = 1 + exp(-({radius})/{width}^2)/{width}^5"]})

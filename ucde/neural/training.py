@@ -11,6 +11,7 @@ from ucde.neural.context import Context
 from ucde.neural.domain.sampling import box_points
 from ucde.neural.domain.space import Space, time_axis
 from ucde.neural.error.base import Estimate
+from ucde.neural.error.correction import refuse_narrow_features
 from ucde.neural.error.estimate import fits_patches, saved_estimate
 from ucde.neural.error.patches import PatchEstimate
 from ucde.neural.focus import Focus
@@ -166,6 +167,8 @@ def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tu
 
 def _on_windows(context: Context, whole: Window) -> Training[tuple[Model, Estimate]]:
     problem, settings = whole.problem, context.settings
+    if not (problem.is_ode or fits_patches(problem)):
+        refuse_narrow_features(problem)
     is_shallow = len(problem.inputs) == 1 and not settings.network_target and (settings.patches.depth or 1) == 1
     if settings.network_target or (problem.start is None and not is_shallow):
         return (yield from Refinement(context, whole).run(context.tolerance))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from ucde.errors import SolveError
 from ucde.functions import value_terms
 from ucde.neural.error.base import Estimate
 from ucde.neural.model import Model
@@ -20,6 +21,9 @@ from ucde.neural.patches.patch import taper
 from ucde.neural.scaling import natural_scales, rms
 from ucde.neural.window import Window, whole_domain
 from ucde.posterior import State
+from ucde.problems.breaks import constants_of, features_of
+from ucde.problems.narrow import Formula, refine
+from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 from ucde.signed_error import SignedError
 
@@ -27,6 +31,7 @@ WIDTH = 26  # of its two layers
 POINTS_PER_WEIGHT, SIDE_SHARE = 2.5, 8  # points inside for each one on a penalised side
 ENOUGH = 0.1  # of the residual: what may be left
 STALLED = 0.8  # of the residual, after a round
+MOST_CELLS, SEEN = 20_000, 5e-3  # of the finder; the share of the domain that holds about ten points
 STEPS_PER_ROUND = 12
 CELLS = 16  # along an axis
 
@@ -79,6 +84,19 @@ def _untrained(model: Model) -> Window:
     weights = network.initial_weights(rng.uniform(-1, 1, slopes.shape), slopes, rng).to(model.device)
     whole = whole_domain(replace(model.plan, scaling=True), model.focus)
     return replace(whole, network=network, weights=weights, base=model.evaluate)
+
+
+def refuse_narrow_features(problem: Problem) -> None:
+    """Scattered points would pass over a term whose mass lies in a small part of the domain."""
+    low, high = np.transpose(problem.domain)[..., None]
+    for part in features_of(problem).known:
+        cells = refine(Formula(part, problem.variable_symbols, constants_of(problem, None)), low, high, MOST_CELLS)
+        heights, shares = np.nan_to_num(np.abs(cells.values), posinf=0), cells.volumes / cells.volumes.sum()
+        is_concentrated = (heights @ shares) ** 2 < SEEN * (heights**2 @ shares)
+        if is_concentrated or cells.unresolved_share > 1:
+            raise SolveError(
+                f"the problem has a feature that is too narrow to be resolved in {len(low)} variables; widen it"
+            )
 
 
 def estimate_by_correction(model: Model, budget: Budget) -> CorrectionEstimate:
