@@ -9,10 +9,8 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 
 import time
 
-import ngsolve
 import numpy as np
 import skfem
-from netgen.geom2d import SplineGeometry
 from skfem.helpers import dot, grad
 
 import ucde
@@ -33,6 +31,8 @@ def source(x, y, sin):
 
 
 def triangles(size, on_holes):
+    from netgen.geom2d import SplineGeometry
+
     geometry = SplineGeometry()
     geometry.AddRectangle((-1, -1), (1, 1), bc="sides")
     for a, b, r in HOLES:
@@ -46,6 +46,8 @@ def by_ucde(tolerance):
 
 
 def by_ngsolve(order, size):
+    import ngsolve
+
     mesh = ngsolve.Mesh(triangles(size, size))
     mesh.Curve(order)
     space = ngsolve.H1(mesh, order=order, dirichlet="sides|holes")
@@ -83,24 +85,25 @@ POINTS = np.random.default_rng(0).uniform(-1, 1, (4000, 2))
 POINTS = POINTS[(np.linalg.norm(POINTS[:, None] - HOLES[:, :2], axis=-1) > HOLES[:, 2]).all(axis=1)]
 SETTINGS = {
     by_ucde: [(1e-5,), (3e-6,), (1e-6,)],
-    by_skfem: [(0.06, 0.015), (0.05, 0.01), (0.04, 0.01), (0.04, 0.005)],
+    by_skfem: [(0.06, 0.015), (0.045, 0.015), (0.035, 0.01)],
     by_ngsolve: [(6, 0.1), (7, 0.15), (8, 0.15), (8, 0.2), (10, 0.25)],
 }
 
 
 def main():
-    reference, _ = by_ngsolve(10, 0.06)
-    by_ucde(0.1)  # loads the libraries
-    print(f"| Solver | Setting | Error | Seconds | Within {WANTED:g} |\n|---|---|---|---|---|")
+    """ucde goes first: torch crashes once NGSolve has loaded its BLAS."""
+    results = []
     for solver, settings in SETTINGS.items():
+        solver(*settings[0])  # loads the libraries
         for setting in settings:
             began = time.process_time()
             values, points = solver(*setting)
-            seconds, truth = time.process_time() - began, reference(points())
-            error = np.linalg.norm(values() - truth) / np.linalg.norm(truth)
-            print(
-                f"| {solver.__name__[3:]} | {setting} | {error:.1e} | {seconds:.2f} | {error <= WANTED} |", flush=True
-            )
+            results.append((solver.__name__[3:], setting, time.process_time() - began, values(), points()))
+    reference, _ = by_ngsolve(10, 0.06)
+    print(f"| Solver | Setting | Error | Seconds | Within {WANTED:g} |\n|---|---|---|---|---|")
+    for name, setting, seconds, values, points in results:
+        error = np.linalg.norm(values - reference(points)) / np.linalg.norm(reference(points))
+        print(f"| {name} | {setting} | {error:.1e} | {seconds:.2f} | {error <= WANTED} |")
 
 
 if __name__ == "__main__":
