@@ -13,6 +13,7 @@ DISC = {
     "conditions": ["u(rim) = 0"],
 }
 LAYERS = {"shape": None, "equations": ["(where(x < 0, 1, 2)*u_x)_x + u_yy = 1"]}
+STIFFENING = {"tables": {"k": {"of": ["u"], "values": {"u": [-0.1, 1], "k": [1, 1]}}}}
 UNSTEADY = {"domain": {"t": [0, 1], "x": [-1, 1], "y": [-1, 1]}, "equations": ["u_t = u_xx + u_yy"]}
 
 
@@ -44,6 +45,8 @@ UNSTEADY = {"domain": {"t": [0, 1], "x": [-1, 1], "y": [-1, 1]}, "equations": ["
         ({"equations": ["u_xx + u_yy = n_x"]}, "normal exists only on the boundary"),
         ({"equations": ["(where(x < y, 1, 2)*u_x)_x + where(x < y, 1, 2)*u_yy = 1"]}, "flux is not clear"),
         (LAYERS | {"conditions": ["u(x=-1) = u(x=1)", "u(y=-1) = 0", "u(y=1) = 0"]}, "join the fluxes too"),
+        (UNSTEADY | {"conditions": ["u(t=0) = 0", "u(rim) = t"], "quantities": {"top": "maximum(u)"}}, "fix the time"),
+        (STIFFENING | {"equations": ["k(u)*(u_xx + u_yy) = 1"]}, "outside|range"),
         ({"quantities": {"edge": "u(rim)"}}, "named boundary"),
         ({"quantities": {"slope": "u_n"}}, "normal exists only on the boundary"),
     ],

@@ -335,7 +335,9 @@ class _Parser(Logic):
         if name in ("argmax", "argmin", "first") and len(free) != 1:
             self.fail(f"{name} needs one free variable, not {len(free)}; write {name}(..., variable, low, high)")
         if self.scope.boundaries and {*self.scope.space} <= {*axes}:
-            body, axes = self.over_space(name, body, None), [axis for axis in axes if axis == self.scope.time]
+            if self.scope.time in axes:
+                self.fail(f"on a shape, {name} over both space and time is not supported; fix the time in it")
+            return self.over_space(name, body, None)
         for axis in reversed(axes):
             body = reduced(name, body, variable_symbol(axis), *map(sympy.Float, self.scope.domain[axis]))
         return body

@@ -16,7 +16,6 @@ from ucde.problems.functionals import (
     OverSpace,
     Reading,
     Reduction,
-    SpaceMaximum,
     free_axes,
     reduced,
     with_readings,
@@ -167,15 +166,22 @@ def require_tables_in_range(posterior: Posterior) -> None:
     ]
     for argument in arguments:
         for name, level in (("minimum", TAIL), ("maximum", 1 - TAIL)):
-            extreme = with_readings(argument.expression)
-            if problem.boundaries:
-                sign = 1 if name == "maximum" else -1
-                extreme = sign * SpaceMaximum.of(sign * extreme, None, problem.space)
-            for axis in free_axes(extreme, len(problem.variables)):
-                extreme = reduced(name, extreme, problem.variable_symbols[axis], *map(sympy.Float, solved[axis]))
             with np.errstate(all="ignore"):
-                (values,) = evaluator.values([extreme], {})
+                values = _extremes(evaluator, name, with_readings(argument.expression), solved)
             value = np.quantile(
                 np.where(np.isnan(values), np.mean(argument.table.ranges[argument.axis]), values), level
             )
             argument.require_in_range(value, slack=SOLVED_SLACK)
+
+
+def _extremes(evaluator: Evaluator, name: str, expression: sympy.Expr, solved: list[tuple[float, float]]) -> Array:
+    """Of each function. A shape is only sampled, since a search of it at every time would cost minutes."""
+    problem = evaluator.problem
+    if problem.boundaries:
+        low, high = np.transpose(solved)
+        points = np.random.default_rng(0).uniform(low, high, (PROBES, len(solved)))
+        (values,) = evaluator.values([expression], dict(zip(problem.variable_symbols, problem.on_shape(points).T)))
+        return (np.fmax if name == "maximum" else np.fmin).reduce(values, axis=1)
+    for axis in free_axes(expression, len(problem.variables)):
+        expression = reduced(name, expression, problem.variable_symbols[axis], *map(sympy.Float, solved[axis]))
+    return evaluator.values([expression], {})[0]
