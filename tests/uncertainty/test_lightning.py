@@ -112,3 +112,20 @@ def test_a_file_that_is_no_checkpoint_is_refused(tmp_path):
     for name, cause in (("other", "not a checkpoint"), ("text", "damaged"), ("absent", "No such file")):
         with pytest.raises(ucde.InputError, match=cause):
             ucde.train("exp_decay", ckpt_path=tmp_path / f"{name}.ckpt")
+
+
+def test_a_march_on_patches_resumes_where_it_stopped(tmp_path):
+    conditions = ["u(t=0) = -sin(pi*x)", "u(x=-1) = 0", "u(x=1) = 0"]
+    source = {
+        "unknowns": "u",
+        "domain": {"t": [0, 1], "x": [-1, 1]},
+        "equations": ["u_t + u*u_x = u_xx/10"],
+        "conditions": conditions,
+    }
+    watch, rest, points = Watch(), Watch(), np.linspace([0, -1], [1, 1], 9)
+    whole = ucde.train(source, callbacks=[watch])
+    with pytest.raises(KeyboardInterrupt):
+        ucde.train(source, callbacks=[Watch(len(watch.seen) * 2 // 3), every_epoch()], folder=tmp_path)
+    resumed = ucde.train(source, callbacks=[rest], ckpt_path=tmp_path / "checkpoints/last.ckpt")
+    assert 0 < len(rest.seen) < len(watch.seen) / 2
+    assert resumed.marginals(points).mean == pytest.approx(whole.marginals(points).mean, abs=2e-6)

@@ -17,7 +17,7 @@ from ucde.settings.methods import Bayesian, Observed
 
 MIN_POINTS, MAX_POINTS = 96, 16_384
 MIN_NOISE = 1e-13  # of an unknown's size: below it the misfit would be rounding
-VALUES_PER_BATCH = 2**21  # in one layer
+VALUES_PER_BATCH = {"cpu": 2**17, "cuda": 2**23}  # in one layer: what fits a core's cache, and what fills a GPU
 
 
 def second_stream(seed: int) -> np.random.Generator:
@@ -101,7 +101,7 @@ def regressions(first: FirstStage, settings: Observed, rng: np.random.Generator)
             for reading in stencil.readings
         )
         alike[layout][index] = stencil
-    most = max(VALUES_PER_BATCH // (count * max(network.widths)), 1)
+    most = max(VALUES_PER_BATCH[first.device.type] // (count * max(network.widths)), 1)
     for stencils in alike.values():
         for begin in range(0, len(stencils), most):
             indices = list(stencils)[begin : begin + most]

@@ -45,9 +45,3 @@ def _scheme(nodes: np.ndarray) -> Scheme:
 def gauss(count: int) -> Scheme:
     """Symmetric, so it serves conditions at either end."""
     return _scheme(legendre.leggauss(count)[0])
-
-
-@cache
-def radau(count: int) -> Scheme:
-    """It damps what it cannot resolve, as diffusion does."""
-    return _scheme(np.sort(legendre.legroots([0] * (count - 1) + [-1, 1])))
