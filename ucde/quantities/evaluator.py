@@ -14,11 +14,12 @@ from ucde.problems import functionals
 from ucde.problems.breaks import distinct, jumps
 from ucde.problems.compiled import evaluate
 from ucde.problems.definitions import END_SLACK
-from ucde.problems.functionals import Functional, Reading, nesting
+from ucde.problems.functionals import Functional, OverSpace, Reading, SpaceIntegral, nesting
 from ucde.problems.ranges import require_known_arguments_in_range, table_arguments
 from ucde.quantities import reductions
 from ucde.quantities.features import Line
 from ucde.quantities.panels import NODES, resolved
+from ucde.quantities.space import Region, integral_over, maximum_over
 
 Places = Mapping[sympy.Symbol, Array]  # the free variables, each with one value for every member of a batch
 
@@ -69,7 +70,8 @@ class Evaluator:
         parts = list(dict.fromkeys(part for expression in expressions for part in _outermost(expression)))
         known = {**self.parameters, **{symbol: values[None] for symbol, values in places.items()}}
         known |= self._readings([part for part in parts if isinstance(part, Reading)], places)
-        known |= {part: self._reduction(part, places) for part in parts if not isinstance(part, Reading)}
+        known |= {part: self._reduction(part, places) for part in parts if isinstance(part, functionals.Reduction)}
+        known |= {part: self._over_space(part, places) for part in parts if isinstance(part, OverSpace)}
         batch = max(map(len, places.values()), default=1)
         results = (self._formula(expression, known) for expression in expressions)
         return [np.broadcast_to(result, (len(result), batch)) for result in results]
@@ -114,7 +116,31 @@ class Evaluator:
         )
         require_known_arguments_in_range(self.problem, points)
         points = np.hstack([points, np.tile(self.given, (len(points), 1))])
+        is_known &= self.problem.contains(points)[:, None]
         return np.where(is_known, self.functions.derivatives(points, [each.term for each in readings]), np.nan)
+
+    def _over_space(self, node: OverSpace, places: Places) -> Array:
+        body, boundary, *bound = node.args
+        assert self.problem.geometry
+        region = Region.of(self.problem.geometry, int(boundary))
+        reducer = integral_over if isinstance(node, SpaceIntegral) else maximum_over
+        symbols = [symbol for symbol in places if symbol in node.free_symbols]
+
+        def at(outer: Array) -> Array:
+            def integrand(points: Array) -> Array:
+                fixed = {symbol: np.full(len(points), value) for symbol, value in zip(symbols, outer)}
+                return self.values([body], fixed | dict(zip(bound, points.T)))[0]
+
+            return reducer(region, integrand, self.scores[:, 0])
+
+        if not symbols:
+            if node not in self._constants:
+                self._constants[node] = at(np.empty(0))[:, None], []
+            return self._constants[node][0]
+        distinct_places, copies = np.unique(
+            np.column_stack([places[each] for each in symbols]), axis=0, return_inverse=True
+        )
+        return np.column_stack(list(map(at, distinct_places)))[:, copies]
 
     def _reduction(self, node: functionals.Reduction, places: Places) -> Array:
         """Worked out once for each distinct value of the variables that it depends on."""

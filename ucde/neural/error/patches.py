@@ -25,7 +25,7 @@ from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.posterior import State
 from ucde.problems.problem import Box, Problem
 from ucde.problems.symbols import Term
-from ucde.signed_error import SHIFTS, SignedError
+from ucde.signed_error import SHIFTS, UNEXPLAINED_CELLS, SignedError
 
 FIRST_TOLERANCE, MARGIN = 1e-3, 0.1  # for a model of another kind; the second is a share of its error
 BEYOND_TARGET = 1e-5  # past the end of the domain the model's own error soon is far larger
@@ -128,11 +128,20 @@ class _OnPatches(SignedError):
     def _widths(self, points: np.ndarray) -> np.ndarray:
         return np.ptp(self._boxes(points), axis=0) / self.finer.fields[0].basis.degree
 
+    def _lengths(self, points: np.ndarray) -> np.ndarray:
+        return UNEXPLAINED_CELLS * self._widths(points)
+
     def _moved(self, points: np.ndarray) -> list[np.ndarray]:
         (low, high), moved = self._boxes(points), np.tile(points, (len(SHIFTS), 1, 1))
         shifts = np.stack([np.roll(SHIFTS, 2 * axis) for axis in range(low.shape[1])], axis=1)[:, None]
         offsets = np.abs(points[:, : low.shape[1]] - low + shifts * self._widths(points))
         moved[..., : low.shape[1]] = high - np.abs(high - low - offsets)
+        if self.finer.problem.geometry:  # its box holds more than a cut patch
+            own = self.finer.owners(points[:, : len(self.finer.problem.inputs)])
+            for there in moved:
+                is_lost = self.finer.owners(there[:, : len(self.finer.problem.inputs)]) != own
+                is_lost |= ~self.finer.problem.contains(there)
+                there[is_lost] = points[is_lost]
         return list(moved)
 
 

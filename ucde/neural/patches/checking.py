@@ -4,18 +4,20 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-import torch
 
 from ucde.errors import SolveError
 from ucde.neural.optimizers.descent import finish
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.outcome import Slab
 from ucde.neural.patches.resolving import ROUNDING, Fit, Fitter, asks_for_less_time, splits_for, with_splits
+from ucde.neural.patches.sizes import Sample
 from ucde.neural.patches.system import System
 from ucde.problems.diagnoses import singular_linearisation
 
 FINER = 0.1  # its residual, over the networks'
 STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
+SLAB_SHARE = 0.07  # of the budget, for one fit on cut patches
+NEARLY = 2.0  # times that: close enough, if another round would be dear
 RUNAWAY = 10.0  # times the networks' solution: finer patches would only make it larger
 FREE = 1e-3  # of a change, what survives the steps if no row resists it
 
@@ -34,7 +36,10 @@ def _checked(
         began = budget.spent
         finer = finish(checker.fit(start, before, fit.own_sizes, target, discount))
         along = splits_for(space, finer, target)
+        if checker.is_too_dear(along, SLAB_SHARE):
+            along &= ~space.is_spatial
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
+        is_affordable &= finer.error > NEARLY * target or budget.spent - began < SLAB_SHARE * budget.total
         has_run_away = (finer.own_sizes > RUNAWAY * fit.sizes).any()
         if finer.error <= target or has_run_away or not along.any() or not is_affordable:
             break
@@ -85,4 +90,6 @@ def _surviving_share(system: System) -> float:
     change = Field.nearest(wave, system.cover, system.basis).coefficients * sizes
     for _ in range(4):
         change -= system.solve(system.gradient(system.product(change)))
-    return float(torch.linalg.norm(change / sizes)) / len(change) ** 0.5
+    sample = Sample.of(space, system.cover)
+    survivor = Field(system.cover, system.basis, change / sizes).values(sample.positions, sample.patches)
+    return float(np.linalg.norm(sample.rms_by_patch(survivor))) / len(change) ** 0.5

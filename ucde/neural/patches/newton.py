@@ -10,11 +10,13 @@ from torch import Tensor
 from ucde.neural.optimizers.descent import Training, Values, Weights
 from ucde.neural.optimizers.least_squares import LeastSquares
 from ucde.neural.patches.dissection import NotPositive
+from ucde.neural.patches.field import Field
 from ucde.neural.patches.system import System
 
 MAX_STEPS = 14
 CONTRACTION = 0.25  # of the steps, above which a new factorisation pays
 SETTLED = 0.02  # of the residual: a step this small changes the error by little
+STALLED, NO_GAIN = 0.2, 1e-3  # the same once a step gains less than this share: a cut patch's last modes only creep
 ROUNDING = 1e-13  # of a step, relative to the unknowns' sizes
 HALVINGS = 5
 
@@ -35,6 +37,7 @@ class BlockGaussNewton(torch.optim.Optimizer):
         self.is_stale, self.has_failed = system.factorisation is None or not system.is_exact, False
 
     def _size_of(self, step: Tensor) -> float:
+        step = Field(self.system.cover, self.system.basis, step).orthonormal
         return float((step / step.new_tensor(self.sizes)[:, None]).square().sum() / len(step)) ** 0.5
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -116,11 +119,14 @@ class PatchDescent(LeastSquares):
         """The system is fixed."""
 
     def advance(self, optimizer: Any, most: int) -> Values:
+        before = self.optimizer.loss
         optimizer.step()
         self.taken += 1
         state = self.optimizer
         self.is_stuck = state.has_failed
-        self.history.append(state.remaining / max(SETTLED * state.level, self.enough, ROUNDING))
+        is_creeping = state.system.cover.is_cut.any() and state.loss > (1 - NO_GAIN) * before
+        share = STALLED if is_creeping else SETTLED
+        self.history.append(state.remaining / max(share * state.level, self.enough, ROUNDING))
         return self.values()
 
     def values(self) -> Values:

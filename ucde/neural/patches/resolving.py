@@ -10,11 +10,12 @@ from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Training
+from ucde.neural.patches.anchors import levelled
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.newton import solve
-from ucde.neural.patches.sizes import sizes_of
+from ucde.neural.patches.sizes import POINTLIKE, sizes_of
 from ucde.neural.patches.system import System
 
 ROUNDING = 1e-13  # of an unknown's size
@@ -59,6 +60,7 @@ class Fitter:
     stiffening: float = 1.0
     system: System | None = None
     reuses: int = 0  # of that system
+    cost: float = 0.0  # of its first fit
 
     def _system_for(self, cover: Cover, before: Field | None) -> System:
         last, time = self.system, self.space.time
@@ -78,7 +80,9 @@ class Fitter:
     def fit(
         self, start: Field, before: Field | None, floors: np.ndarray, target: float, discount: float = 1.0
     ) -> Training[Fit]:
+        began = self.budget.spent
         space, system, field = self.space, self._system_for(start.cover, before), start
+        field = levelled(space, field, system.anchors)
         sizes = sizes_of(space, field, floors)
         for _ in range(3):
             if system.factorisation and not _are_alike(sizes, system.sizes):
@@ -86,13 +90,15 @@ class Fitter:
             coefficients, is_settled, remaining = yield from solve(
                 system, field.coefficients, sizes, enough=0.01 * target
             )
-            field = Field(start.cover, self.basis, coefficients)
+            field = levelled(space, Field(start.cover, self.basis, coefficients), system.anchors)
             assumed, sizes = sizes, sizes_of(space, field, floors)
             if _are_alike(sizes, assumed):
                 break
-        misfits, shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
-        fit = Fit(field, sizes, misfits, misfits * np.sqrt(discount * shares), is_settled, remaining)
-        return fit
+        self.cost = self.cost if self.reuses else self.budget.spent - began
+        (misfits, gains), shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
+        gains = np.maximum(gains * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
+        errors = misfits * np.sqrt(discount * shares) * gains
+        return Fit(field, sizes, misfits, errors, is_settled, remaining)
 
     @property
     def is_linear(self) -> bool:
@@ -102,6 +108,14 @@ class Fitter:
     def is_coasting(self) -> bool:
         """Whether a change of the patches would cost a dear factorisation that later slabs could have used."""
         return self.is_linear and self.basis.axes > 2
+
+    def is_too_dear(self, along: np.ndarray, share: float) -> bool:
+        """Whether these splits would take more than a share of the budget for each slab, on patches that are cut."""
+        assert self.system
+        cover = self.system.cover
+        growth = (2.0 ** (along & self.space.is_spatial).sum(axis=1))[cover.leaves].mean()
+        is_dear = growth * self.cost > share * self.budget.total
+        return bool(self.space.time is not None and cover.is_cut.any() and along.any() and is_dear)
 
     def can_hold(self, cover: Cover, along: np.ndarray) -> bool:
         """Whether the cover would fit in memory with these splits."""
@@ -122,7 +136,7 @@ def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
     """For each leaf and axis, whether to halve it. A marked patch halves its largest wavenumbers, as few as will do."""
     cover, worst = fit.field.cover, fit.errors.max()
     allowed = min(max(target / math.sqrt(len(cover)), SPLIT_SHARE * worst), worst)
-    shares = np.where(2 * cover.half_widths > SHORTEST * space.lengths, fit.wavenumbers, 0)
+    shares = np.where((cover.mesh.high - cover.mesh.low)[cover.leaves] > SHORTEST * space.lengths, fit.wavenumbers, 0)
     # Halving a slab doubles every patch, so one that hardly matters may not ask for it.
     urgency = np.where(space.is_spatial, 1, (fit.errors > max(target, worst) / 3)[:, None] / TIME_HANDICAP)
     wanted, each = np.zeros(shares.shape, bool), np.arange(len(cover))

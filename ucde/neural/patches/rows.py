@@ -31,6 +31,16 @@ class Block:
     matrix: Tensor  # (pieces, rows, modes)
 
 
+def _in_own_box(positions: np.ndarray) -> np.ndarray:
+    low, high = positions.min(axis=1, keepdims=True), positions.max(axis=1, keepdims=True)
+    return (2 * positions - low - high) / np.maximum(high - low, 1e-300)
+
+
+def _times(values: Tensor, matrices: Tensor) -> Tensor:
+    """Values (..., pieces, n) times one matrix, or each piece's own."""
+    return values @ matrices if matrices.dim() == 2 else (values[..., None, :] @ matrices)[..., 0, :]
+
+
 class Rows:
     """Arrays are (relations or terms, pieces, points). Of two places in the relations, the higher is the first side."""
 
@@ -74,19 +84,21 @@ class Rows:
         degrees = low.exponents @ np.where(self.space.is_spatial, 1, 1 / TIME_DEGREES)
         is_used = (degrees < orders.max()) & (low.exponents[:, points.flat] == 0 if points.flat is not None else True)
         some = slice(None) if points.is_cut or self.space.problem.priors else slice(1)
-        positions = points.positions[0][some]
-        ends = positions.min(axis=1, keepdims=True), positions.max(axis=1, keepdims=True)
-        local = (2 * positions - ends[0] - ends[1]) / np.maximum(ends[1] - ends[0], 1e-300)
+        local = _in_own_box(points.positions[0][some])
         values = low.table(basis.tensor(local), [(0,) * basis.axes])[:, 0][..., is_used]
         moments = torch.linalg.qr(self.roots[some, :, None] * values).Q
-        emphasis = EMPHASIS ** np.maximum(orders[:, None] - degrees[is_used], 0) - 1
+        emphasis = EMPHASIS ** np.maximum(orders[:, None] - degrees[is_used][: moments.shape[-1]], 0) - 1
         return moments if some.stop is None else moments[0], basis.tensor(emphasis)
 
     def _face_modes(self) -> Tensor | None:
         """A jump across a face is nearly a polynomial, which has fewer coefficients than the face has points."""
         basis = self.basis
-        if len(self.patches) == 1 or self.points.is_cut or basis.axes == 2:
+        if len(self.patches) == 1 or self.points.flat is None or (basis.axes == 2 and not self.points.is_cut):
             return None
+        if self.points.is_cut:
+            on_face = polynomials(basis.axes - 1, basis.degree, basis.device)
+            local = basis.tensor(np.delete(_in_own_box(self.points.positions[0]), self.points.flat, axis=-1))
+            return torch.linalg.qr(self.roots[..., None] * on_face.table(local, [(0,) * on_face.axes])[:, 0]).Q
         nodes, weights = map(basis.tensor, gauss_grid(basis.axes - 1, basis.nodes_per_axis))
         on_face = polynomials(basis.axes - 1, basis.degree, basis.device)
         return weights.sqrt()[:, None] * on_face.table(nodes, [(0,) * on_face.axes])[0]
@@ -106,6 +118,8 @@ class Rows:
         if elapsed:
             self.positions[:, self.space.time] += elapsed
         arguments = coordinates(self.space.problem, self.space.inputs(self.positions))
+        if self.points.normals is not None:
+            arguments += [self.points.normals[..., axis].ravel() for axis in self.relations.normal_axes]
         self.arguments = [self.basis.tensor(np.array(value)) for value in arguments]
 
     def terms(self, coefficients: Tensor) -> Tensor:
@@ -132,19 +146,35 @@ class Rows:
         slopes = self.relations.torch_slopes(self.arguments, terms.flatten(1)).view(-1, *terms.shape[1:])
         return slopes * (self.factors * self.stiffening)[self.columns]
 
-    def scales(self, slopes: Tensor, sizes: np.ndarray) -> Tensor:
+    def scales(self, slopes: Tensor, sizes: Tensor) -> Tensor:
         """What turns residuals into the relative errors that would cause them, times the roots of the weights."""
-        reach = self.wavenumbers * self.basis.tensor(sizes[self.relations.unknowns])[:, None, None]
+        own = torch.stack(
+            [sizes[self.patches[side], term.unknown] for side, term in zip(self.sides, self.relations.terms)]
+        )
+        reach = self.wavenumbers * own[..., None]
         magnitudes = slopes.new_zeros(self.relations.count, *slopes.shape[1:])
         magnitudes.index_add_(0, self.rows, slopes.abs() * reach[self.columns])
         magnitudes = torch.maximum(magnitudes, magnitudes.median(dim=-1, keepdim=True).values)
         magnitudes = torch.where(magnitudes > 0, magnitudes, magnitudes.amax(dim=(1, 2), keepdim=True))
         return self.weight * self.roots / torch.where(magnitudes > 0, magnitudes, 1)
 
+    def driven(self, slopes: Tensor, sizes: np.ndarray) -> dict[int, Tensor]:
+        """For each unknown of a lower order, such as a pressure: what the highest derivatives drive it to, by piece."""
+        relations, space, found = self.relations, self.space.problem.space, dict[int, Tensor]()
+        orders = np.array([sum(term.orders[axis] for axis in space) for term in relations.terms])[relations.columns]
+        unknowns = relations.unknowns[relations.columns]
+        for pair in np.flatnonzero((orders > 0) & (orders < orders.max())):
+            unknown, leading = int(unknowns[pair]), (relations.rows == relations.rows[pair]) & (orders == orders.max())
+            if orders[unknowns == unknown].max() == orders[pair] and leading.any():
+                strengths = (slopes.abs() * self.wavenumbers[self.columns]).mean(dim=-1)
+                size = (self.basis.tensor(sizes[unknowns] * leading) @ strengths / strengths[pair]).nan_to_num(0.0, 0.0)
+                found[unknown] = torch.minimum(found.get(unknown, size), size)
+        return found
+
     def tested(self, scaled: Tensor) -> Tensor:
         """From scaled residuals (..., pieces, points) to rows."""
         rows = self._emphasised(scaled)
-        return rows if self.modes is None else rows @ self.modes
+        return rows if self.modes is None else _times(rows, self.modes)
 
     def _emphasised(self, values: Tensor) -> Tensor:
         moments = (values[..., None, :] @ self.moments) * self.emphasis[:, None, None]
@@ -152,7 +182,7 @@ class Rows:
 
     def add_gradient(self, scaled_slopes: Tensor, rows: Tensor, gradient: Tensor) -> None:
         """Add Jᵀ rows to a gradient (patches, unknowns, modes)."""
-        at_points = self._emphasised(rows if self.modes is None else rows @ self.modes.T)
+        at_points = self._emphasised(rows if self.modes is None else _times(rows, self.modes.mT))
         by_terms = at_points.new_zeros(len(self.sides), *at_points.shape[1:])
         by_terms.index_add_(0, self.columns, scaled_slopes * at_points[self.rows])
         seeds = by_terms.new_zeros(
@@ -181,4 +211,5 @@ class Rows:
             moments = self.moments if self.moments.dim() == 2 else self.moments[pieces]
             for matrix in matrices.values():
                 matrix.add_((moments * self.emphasis[relation]) @ (moments.mT @ matrix))
-            yield pieces, [Block(*key, m if self.modes is None else self.modes.T @ m) for key, m in matrices.items()]
+            modes = self.modes if self.modes is None or self.modes.dim() == 2 else self.modes[pieces]
+            yield pieces, [Block(*key, m if modes is None else modes.mT @ m) for key, m in matrices.items()]

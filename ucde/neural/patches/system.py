@@ -2,23 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.optimizers.budget import Budget
+from ucde.neural.patches.anchors import anchor_rows
 from ucde.neural.patches.aspect import thinness
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.dissection import Dissection, Factorisation, inverse_triangle, shifted_cholesky
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.rows import Rows
 from ucde.neural.relations import Relations, compiled
+from ucde.problems.materials import continuity
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Place, Term
 
+DAMPING = 1e-18  # of a typical mode's weight: the weight of a cut patch's coefficients on its whole box
 # Of the rows that join a slab to the last. At full weight it extrapolates ripples, and waves grow.
 CARRIED_WEIGHT = 0.15
 SECONDS_PER_GROUP, SECONDS_PER_FRONT = 2e-4, 1.5e-4  # of calls into torch
@@ -32,12 +37,6 @@ def state_along(problem: Problem, axis: int) -> list[Term]:
         for u, order in enumerate(problem.orders[:, axis].tolist())
         for n in range(order)
     ]
-
-
-@lru_cache(maxsize=64)
-def _jumps(problem: Problem, axis: int) -> Relations:
-    pairs = ([term.moved(Place(axis, side)).symbol for side in (1.0, 0.0)] for term in state_along(problem, axis))
-    return Relations(problem, [Relation("", below - above) for below, above in pairs])
 
 
 @lru_cache(maxsize=64)
@@ -62,7 +61,8 @@ class System:
         if before and space.time is not None:
             side = cover.side(Place(space.time, self.start), basis.nodes_per_axis)
             self.carried = self._rows(_state(space.problem, space.time), side)
-        self.groups = [*self.equations, *self.conditions, *self.carried, *self._faces()]
+        self.anchors = [anchor_rows(space, cover, basis, anchor) for anchor in space.problem.anchors]
+        self.groups = [*self.equations, *self.conditions, *self.anchors, *self.carried, *self._faces()]
         self.is_exact = all(rows.relations.is_linear for rows in self.groups)  # one Jacobian serves all coefficients
         self.entries = (
             sum(
@@ -93,17 +93,19 @@ class System:
 
     def _conditions(self, is_first: bool) -> Iterator[Rows]:
         problem, count = self.space.problem, self.basis.nodes_per_axis
-        by_places = defaultdict(list)
+        together = defaultdict(list)
         for condition in problem.conditions:
             if is_first or condition.places[0].axis != self.space.time:
-                by_places[condition.places].append(condition)
-        for (place, *others), conditions in by_places.items():
-            sets = self.cover.faces(place.axis, count, is_periodic=True) if others else self.cover.side(place, count)
-            yield from self._rows(compiled(problem, tuple(conditions)), sets)
+                together[condition.places, condition.part].append(condition)
+        for conditions in together.values():
+            yield from self._rows(compiled(problem, tuple(conditions)), self.cover.boundary(conditions[0], count))
 
     def _faces(self) -> Iterator[Rows]:
+        problem, count = self.space.problem, self.basis.nodes_per_axis
         for axis in np.unique(self.cover.mesh.axis[self.cover.mesh.axis < self.space.variables]).tolist():
-            yield from self._rows(_jumps(self.space.problem, axis), self.cover.faces(axis, self.basis.nodes_per_axis))
+            yield from self._rows(compiled(problem, continuity(problem, axis)), self.cover.faces(axis, count))
+        if interfaces := self.cover.interfaces(count):
+            yield from self._rows(compiled(problem, continuity(problem, None)), interfaces)
 
     def _carry(self, before: Field | None) -> None:
         for rows in self.carried:
@@ -131,13 +133,22 @@ class System:
     def _spend_on_pass(self) -> None:
         self.budget.spend(SECONDS_PER_GROUP * len(self.groups), flops=8 * self.entries * self.unknowns)
 
+    def _local_sizes(self, slopes: list[Tensor], sizes: np.ndarray) -> Tensor:
+        """As (patches, unknowns). Near a corner a pressure and its error grow as the velocity's gradient does."""
+        local = self.basis.tensor(sizes).repeat(len(self.cover), 1)
+        for rows, own in zip(self.equations, slopes):
+            for unknown, driven in rows.driven(own, sizes).items():
+                local[:, unknown].scatter_reduce_(0, rows.patches[0], driven, "amax")
+        return local
+
     def weigh(self, coefficients: Tensor, sizes: np.ndarray) -> None:
         """Linearise, and scale the rows, without factorising."""
         self._spend_on_pass()
         slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
         self._widen(slopes)
         weights = [CARRIED_WEIGHT if rows in self.carried else 1.0 for rows in self.groups]
-        self.scales = [w * rows.scales(own, sizes) for w, rows, own in zip(weights, self.groups, slopes)]
+        local = self._local_sizes(slopes, sizes)
+        self.scales = [w * rows.scales(own, local) for w, rows, own in zip(weights, self.groups, slopes)]
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
 
@@ -169,17 +180,19 @@ class System:
             rows.add_gradient(slopes, own, gradient)
         return gradient
 
-    def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> np.ndarray:
-        """Each patch's residuals, as the relative error that would cause them there."""
+    def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each patch's residuals, as the relative error that would cause them there; and a pressure's, over that."""
         self._spend_on_pass()
         squares = coefficients.new_zeros(len(self.cover))
-        self._widen([rows.slopes(rows.terms(coefficients)) for rows in self.equations])
-        for rows in self.groups:
-            terms = rows.terms(coefficients)
-            own = (rows.residuals(terms) * rows.scales(rows.slopes(terms), sizes)).square().sum(dim=(0, 2))
+        terms = [rows.terms(coefficients) for rows in self.groups]
+        slopes = [rows.slopes(own) for rows, own in zip(self.groups, terms)]
+        self._widen(slopes)
+        local = self._local_sizes(slopes, sizes)
+        for rows, its_terms, its_slopes in zip(self.groups, terms, slopes):
+            own = (rows.residuals(its_terms) * rows.scales(its_slopes, local)).square().sum(dim=(0, 2))
             for patches in rows.patches:
                 squares.index_add_(0, patches, own / len(rows.patches))
-        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy()
+        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy(), (local.cpu().numpy() / sizes).max(axis=1)
 
     @cached_property
     def _dissection(self) -> Dissection:
@@ -195,14 +208,38 @@ class System:
         )
         return Dissection(self.cover, first, second, self.basis.device)
 
+    def _own_modes(self) -> Tensor | None:
+        """For each patch, combinations of its modes that are orthonormal on it. Without them a cut one loses digits."""
+        if not self.cover.is_cut.any():
+            return None
+        norms = self.basis.tensor(self.cover.norms(self.basis.exponents))
+        modes = torch.eye(self.basis.size, dtype=norms.dtype, device=norms.device).repeat(len(self.cover), 1, 1)
+        modes[self.basis.tensor(self.cover.is_cut)] = inverse_triangle(norms.mT).mT
+        return modes
+
+    def _damp(self, gram: Tensor, own_modes: Tensor) -> None:
+        """Keep rounding out of the combinations that vanish on a cut patch. It slows only their steps."""
+        is_cut = self.basis.tensor(self.cover.is_cut)
+        ridge = DAMPING * own_modes[is_cut].mT @ own_modes[is_cut]
+        for unknown in range(self.unknowns):
+            block = gram[is_cut, unknown, :, unknown]
+            gram[is_cut, unknown, :, unknown] = (
+                block + block.diagonal(dim1=1, dim2=2).median(dim=1).values[:, None, None] * ridge
+            )
+
     def factorise(self) -> None:
         size, count, dissection = self.basis.size, self.unknowns, self._dissection
         gram = self.slopes[0].new_zeros(len(self.cover), count, size, count, size)
-        shared, first_row, flops = [], 0, 0.0
+        shared, first_row, flops, own_modes = [], 0, 0.0, self._own_modes()
         for rows, slopes in zip(self.groups, self.slopes):
             is_shared = len(rows.patches) == 2
             for relation in range(rows.relations.count):
                 for pieces, blocks in rows.blocks(slopes, relation):
+                    blocks = (
+                        [replace(b, matrix=b.matrix @ own_modes[rows.patches[b.side][pieces]]) for b in blocks]
+                        if rows.points.is_cut and own_modes is not None
+                        else blocks
+                    )
                     for left in blocks:
                         patches = rows.patches[left.side][pieces]
                         for right in (b for b in blocks if b.side == left.side and b.unknown <= left.unknown):
@@ -212,6 +249,8 @@ class System:
                         if is_shared:
                             shared.append((first_row + pieces.start * rows.count, patches, left))
                 first_row += is_shared * len(rows.points) * rows.count
+        if own_modes is not None:
+            self._damp(gram, own_modes)
         gram = gram.view(len(gram), count * size, -1)
         diagonal = gram.diagonal(dim1=1, dim2=2)
         floor = self.basis.tensor(self.sizes**-2.0).repeat_interleave(size) * 1e-4
@@ -222,6 +261,11 @@ class System:
             part = (block.matrix @ columns[patches].mT).flatten(0, 1)
             halves.index_add_(
                 0, dissection.places[block.side, start : start + len(part)], part, alpha=1 - 2 * block.side
+            )
+        if own_modes is not None:
+            is_cut = self.basis.tensor(self.cover.is_cut)
+            inverses[is_cut] = (inverses[is_cut].reshape(-1, count * count * size, size) @ own_modes[is_cut].mT).view(
+                -1, *inverses.shape[1:]
             )
         self.factorisation = Factorisation(dissection, inverses, halves)
         flops += 2.5 * gram.numel() * count * size + 6 * halves.numel() * size + dissection.flops
