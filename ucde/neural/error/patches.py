@@ -25,7 +25,7 @@ from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.posterior import State
 from ucde.problems.problem import Box, Problem
 from ucde.problems.symbols import Term
-from ucde.signed_error import SHIFTS, UNEXPLAINED_CELLS, SignedError
+from ucde.signed_error import SHIFTS, SignedError
 
 FIRST_TOLERANCE, MARGIN = 1e-3, 0.1  # for a model of another kind; the second is a share of its error
 BEYOND_TARGET = 1e-5  # past the end of the domain the model's own error soon is far larger
@@ -127,9 +127,6 @@ class _OnPatches(SignedError):
 
     def _widths(self, points: np.ndarray) -> np.ndarray:
         return np.ptp(self._boxes(points), axis=0) / self.finer.fields[0].basis.degree
-
-    def _lengths(self, points: np.ndarray) -> np.ndarray:
-        return UNEXPLAINED_CELLS * self._widths(points)
 
     def _moved(self, points: np.ndarray) -> list[np.ndarray]:
         (low, high), moved = self._boxes(points), np.tile(points, (len(SHIFTS), 1, 1))
