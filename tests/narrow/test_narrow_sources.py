@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.special import erfc
 
 import ucde
 from ucde.neural.error.estimate import estimate_error
@@ -69,6 +70,19 @@ def test_a_flash_in_a_rod_shows_in_the_band(seed):
     modes = 2 * np.sin(MODES * x) * np.sin(MODES * a) * np.exp(-0.1 * MODES**2 * np.abs(t - start))
     source = {**STRIP, "equations": [f"u_t = 0.1*u_xx + {spot(rng, seed, 'tx', (start, a))}"]}
     assert_holds_and_is_sharp(band_around_zero(source, np.c_[t, x]), (t > start) * modes.sum(axis=0))
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-4])
+def test_a_march_from_rest_skips_the_tail_of_a_later_pulse(width):
+    t, x = np.random.default_rng(0).random((2, 300))
+    rate = 0.1 * np.pi**2
+    mass = np.sqrt(np.pi) * width * erfc((0.5 - t) / width + rate * width / 2) / 2
+    truth = mass * np.exp((rate * width / 2) ** 2 - rate * (t - 0.5)) * np.sin(np.pi * x)
+    source = {**STRIP, "equations": [f"u_t = 0.1*u_xx + exp(-((t - 0.5)/{width})^2)*sin(pi*x)"]}
+    marginals = ucde.train(source, budget=8).marginals(np.c_[t, x])
+    error = marginals.mean[:, 0] - truth
+    assert np.linalg.norm(error) < 3e-6 * np.linalg.norm(truth)
+    assert np.mean(np.abs(error) <= 1.96 * marginals.std[:, 0]) >= 0.95
 
 
 @pytest.mark.parametrize("width", [5e-3])

@@ -18,6 +18,7 @@ from ucde.neural.patches.continuation import ASTRAY, continued
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.outcome import Outcome, Slab
 from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, refuse_runaway_error, stalled
+from ucde.neural.patches.pulses import pulse_floors
 from ucde.neural.patches.resolving import (
     ROUNDING,
     Fit,
@@ -64,12 +65,10 @@ class Adaptation(Adaptive[Outcome]):
         self.fitter = Fitter(space, basis, budget, weight)
         self.checker = Fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
         self.slabs, self.target, self.asked, self.cost = list[Slab](), 0.0, 0.0, 0.0  # of the pass at hand
-        self.is_capped, self.slab_began = (
-            False,
-            0.0,
-        )  # whether the budget has limited a slab, and what was spent before one
-        self.is_continued = False
-        self.floors = np.zeros(len(space.problem.unknowns))  # under the unknowns' sizes
+        self.is_capped = False  # whether the budget has limited a slab
+        self.slab_began = 0.0  # what was spent before the slab at hand
+        self.is_continued, self.is_unsized = False, True
+        self.floors = pulse_floors(space)  # under the unknowns' sizes
         derivatives = [term.symbol for term in space.problem.terms if any(term.orders)]
         factors = [slope(equation.residual, symbol) for equation in space.problem.equations for symbol in derivatives]
         self.is_quasilinear = space.time is not None and bool(terms_in(factors))
@@ -118,8 +117,9 @@ class Adaptation(Adaptive[Outcome]):
                 return TooLong(start.cover.mesh)
             began, start = self.budget.spent, start if cover is start.cover else start.carried_to(cover)
             fit = yield from fitter.fit(start, before, self.floors, self.target, discount)
-            if space.time is not None and not self.floors.any() and fit.error < 1:
-                self.floors = 0.1 * fit.own_sizes  # a solution that starts from rest has no size of its own yet
+            if space.time is not None and self.is_unsized and fit.error < 1:
+                # A solution that starts from rest has no size of its own yet.
+                self.floors, self.is_unsized = np.maximum(self.floors, 0.1 * fit.own_sizes), not fit.own_sizes.any()
             is_settled = fit.is_settled or (fitter.is_linear and math.isfinite(fit.error))
             if space.time is None and not is_settled and fit.remaining > ASTRAY and not self.is_continued:
                 self.is_continued = True

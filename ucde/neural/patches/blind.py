@@ -8,6 +8,7 @@ import sympy
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
 from ucde.neural.patches.field import Field
+from ucde.neural.patches.pulses import TAIL, pulse_cells
 from ucde.problems.breaks import constants_of, features_of, inside, known_parts
 from ucde.problems.functions import Switch
 from ucde.problems.narrow import PIECES_IN_A_BOX, STEEP, Formula, refine
@@ -62,7 +63,9 @@ class Blindness:
     def __init__(self, space: Space, target: float) -> None:
         self.space, self.share, self.known = space, NEGLIGIBLE * target, list(_known(space))
         self.has_shortened = False  # whether a feature has made a slab too long
-        self.peaks: dict[object, np.ndarray] = {}
+        self.peaks: dict[object, np.ndarray] = {}  # of each formula's sources, so far
+        for formula, _ in self.known if space.time is not None else ():
+            self.peaks[formula.expression] = TAIL * pulse_cells(space.problem, formula).peaks
 
     def of_problem(self, cover: Cover) -> np.ndarray:
         """For each leaf and axis, whether the leaf must be halved along it."""
