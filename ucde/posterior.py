@@ -77,7 +77,9 @@ class Posterior(ABC):
     def sample(self, points: Any, count: int = 1, seed: int = 0) -> Array:
         """Draw whole functions at a user's points, as (count, points, unknowns)."""
         points = self.as_points(points)
-        draws = self.functions(count, seed).derivatives(points, value_terms(self.problem))[1:]
+        draws = self.functions(count, seed).derivatives(points, value_terms(self.problem)[: len(self.problem.shown)])[
+            1:
+        ]
         return np.where(self.problem.contains(points)[:, None], draws, np.nan)
 
     def quantities(self, expressions: Any = None) -> pd.DataFrame:
@@ -102,11 +104,11 @@ class Posterior(ABC):
     def _unknowns_table(self, points: Array) -> pd.DataFrame:
         chunks = np.split(points, range(POINTS_PER_CHUNK, len(points), POINTS_PER_CHUNK))
         summaries = [(m.mean, m.std, m.quantile(0.025), m.quantile(0.975)) for m in map(self.marginals, chunks)]
-        unknowns, is_inside = self.problem.unknowns, self.problem.contains(points)
+        unknowns, is_inside = self.problem.shown, self.problem.contains(points)
         table = pd.DataFrame(np.tile(points, (len(unknowns), 1)), columns=list(self.columns))
         table["unknown"] = np.repeat(np.array(unknowns, dtype=object), len(points))
         for name, parts in zip(("mean", "std", "lower", "upper"), zip(*summaries)):
-            table[name] = np.where(is_inside, np.concatenate(parts).T, np.nan).ravel()
+            table[name] = np.where(is_inside, np.concatenate(parts).T[: len(unknowns)], np.nan).ravel()
         return table
 
     def save(self, folder: str | Path) -> None:

@@ -19,7 +19,7 @@ SHAPE_POINTS, PATCH_POINTS, PIXELS = 201, 4, 600  # along an axis of a shape's m
 
 def field_figures(posterior: Posterior, reference: Reference | None, survey: Survey) -> dict[str, Figure]:
     problem = survey.problem
-    unknowns = np.unique(np.linspace(0, len(problem.unknowns) - 1, MAX_FIELDS).round().astype(int))
+    unknowns = np.unique(np.linspace(0, len(problem.shown) - 1, MAX_FIELDS).round().astype(int))
     # Slices are cut across the first axis that extrapolates, which is usually time.
     across = next((axis for axis, box in enumerate(problem.extent) if box != problem.domain[axis]), 0)
     along = int(across == 0)

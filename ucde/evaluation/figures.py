@@ -34,7 +34,7 @@ def loss_figures(curves: dict[str, Curve]) -> dict[str, Figure]:
 
 def _curve_panels(survey: Survey) -> tuple[Figure, list]:
     """One panel per unknown, or for an even spread of them."""
-    problem, total = survey.problem, len(survey.problem.unknowns)
+    problem, total = survey.problem, len(survey.problem.shown)
     chosen = np.unique(np.linspace(0, total - 1, MAX_CURVES).round().astype(int))
     columns = 1 if total == 1 else 3 if total == 3 else 2
     figure, grid = style.panels(-(-len(chosen) // columns), columns, width=(4.6, 3.3, 2.6)[columns - 1])

@@ -33,7 +33,7 @@ def reference_solution(source: Mapping[str, Any], posterior: Posterior) -> Refer
     if problem.priors:
         return None
     formulas = exact_solution(source, problem)
-    numerical = problem.is_ode and len(formulas) < len(problem.unknowns)
+    numerical = problem.is_ode and not problem.kernels and len(formulas) < len(problem.shown)
     if not formulas and not numerical:
         return None
 

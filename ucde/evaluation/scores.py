@@ -25,7 +25,7 @@ def first_stage_scores(posterior: Posterior, survey: Survey) -> dict[str, float]
     if values is None:
         return {}
     estimate = np.full_like(survey.mean, np.nan)
-    estimate[survey.inside] = values
+    estimate[survey.inside] = values[:, : estimate.shape[1]]
     return {"stage1/rel_l2": _relative_error(estimate, survey, known)}
 
 

@@ -22,7 +22,7 @@ SMOOTH = 0.02  # the largest second difference of a curve, against its range, th
 
 @dataclass
 class Survey:
-    """Arrays are (points, unknowns). Where the reference is not known, it and what follows from it are NaN."""
+    """Arrays are (points, shown unknowns). Where the reference is not known, it and what follows from it are NaN."""
 
     problem: Problem
     axes: Sequence[Array]
@@ -66,8 +66,8 @@ class Survey:
         """`fields` are further rows for the same points."""
         problem = self.problem
         columns = {name: getattr(self, name) for name in ("mean", "std", "lower", "upper")}
-        table = pd.DataFrame(np.tile(self.points, (len(problem.unknowns), 1)), columns=list(problem.variables))
-        table["unknown"] = np.repeat(problem.unknowns, len(self.points))
+        table = pd.DataFrame(np.tile(self.points, (len(problem.shown), 1)), columns=list(problem.variables))
+        table["unknown"] = np.repeat(problem.shown, len(self.points))
         table = table.assign(**{name: values.T.ravel() for name, values in columns.items()})
         table = table if fields is None else pd.concat([table, fields], ignore_index=True)
         table["region"] = np.resize(
@@ -121,7 +121,7 @@ def survey_on(posterior: Posterior, reference: Reference | None, axes: Sequence[
     mean, std, lower, upper, *scores = map(np.concatenate, zip(*parts))
     columns = np.full((6 + len(scores), len(grid), mean.shape[1]), np.nan)
     columns[:, is_inside] = mean, std, lower, upper, values, accuracy, *scores
-    return Survey(posterior.problem, axes, *columns)
+    return Survey(posterior.problem, axes, *columns[..., : len(posterior.problem.shown)])
 
 
 def axis_points(problem: Problem, axis: int, count: int) -> Array:

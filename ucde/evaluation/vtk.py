@@ -35,8 +35,8 @@ def write_vtk(posterior: Posterior, path: Path) -> None:
     points = np.tile(np.array(problem.domain)[:, 1], (len(positions), 1))
     points[:, problem.space] = positions
     belief = posterior.marginals(points)
-    data = dict(zip(problem.unknowns, belief.mean.T)) | {
-        f"std({name})": std for name, std in zip(problem.unknowns, belief.std.T)
+    data = dict(zip(problem.shown, belief.mean.T)) | {
+        f"std({name})": std for name, std in zip(problem.shown, belief.std.T)
     }
     meshio.write_points_cells(
         path, np.pad(positions, [(0, 0), (0, 3 - dimension)]), [(name, cells)], data, file_format="vtu"

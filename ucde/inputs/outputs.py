@@ -16,6 +16,7 @@ from ucde.marginals import Array, Normal
 from ucde.posterior import Posterior, State
 from ucde.problems.build import build_problem
 from ucde.problems.compiled import evaluate
+from ucde.problems.complex_values import complex_names
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term, terms_in, total_derivative
 from ucde.storage import pack, unpack
@@ -27,7 +28,7 @@ def output_equations(problem: Problem) -> dict[int, int]:
         problem.source.get("definitions") or problem.anchors
     ):  # they may name an output, and could not be read without it
         return {}
-    if len({equation.text for equation in problem.equations}) < len(problem.equations):  # a flux has no text of its own
+    if problem.hidden or complex_names(problem.unknowns):  # their equations have no text of their own
         return {}
     relations = (*problem.equations, *problem.conditions)
     uses = Counter(term.unknown for relation in relations for term in relation.terms)

@@ -158,8 +158,9 @@ class InputPosterior(Posterior):
 
     def variance_split(self, points: Any) -> pd.DataFrame:
         """One row per unknown and point, with the variance that comes from the `inputs` and from the `numerics`."""
-        checked, unknowns = self.as_points(points), self.problem.unknowns
-        _, inputs, numerics = np.where(self.problem.contains(checked)[:, None], self.variances(checked), np.nan)
+        checked, unknowns = self.as_points(points), self.problem.shown
+        variances = np.array(self.variances(checked))[..., : len(unknowns)]
+        _, inputs, numerics = np.where(self.problem.contains(checked)[:, None], variances, np.nan)
         table = pd.DataFrame(np.tile(checked, (len(unknowns), 1)), columns=list(self.columns))
         names = np.repeat(np.array(unknowns, dtype=object), len(checked))
         return table.assign(unknown=names, variance_inputs=inputs.T.ravel(), variance_numerics=numerics.T.ravel())

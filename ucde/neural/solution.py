@@ -1,7 +1,7 @@
 """The first stage's result: windows that tile the domain."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -75,6 +75,7 @@ class Solution(Model):
         return {
             "transform": first.plan.transform,
             "scaling": first.plan.scaling,
+            "shares_ramps": first.shares_ramps,
             **first.network.state(first.weights),
             "focus": [first.focus.centre, first.focus.factor],
             "previous": [index_of[window.previous] if window.previous else None for window in self.windows],
@@ -92,7 +93,8 @@ class Solution(Model):
             previous = None if index is None else windows[index]
             if previous and not problem.priors:  # now, in order: later it would recurse through every window
                 previous.final_state(np.empty((1, 0)))
-            windows.append(
-                Window(plan, origin, length, focus, scales, previous, network, torch.tensor(weights, device=device))
+            window = Window(
+                plan, origin, length, focus, scales, previous, network, torch.tensor(weights, device=device)
             )
+            windows.append(replace(window, shares_ramps=state.get("shares_ramps", True)))
         return cls(tuple(windows))

@@ -72,6 +72,7 @@ class Window:
     base: Callable[[np.ndarray, Sequence[Term]], np.ndarray] | None = (
         None  # a solution to correct, in place of the lift
     )
+    shares_ramps: bool = False  # all unknowns bend as the one of the highest order does, as in some saved runs
 
     @property
     def problem(self) -> Problem:
@@ -214,9 +215,15 @@ class Window:
         places = [Place(a, x) for a, ends in enumerate(self.problem.domain) for x in jumps(self.problem, a, *ends)]
         return places[:MAX_RAMPS]
 
-    def inputs(self, points: np.ndarray, streams: Streams) -> np.ndarray:
-        """The jet of the network's inputs. Only patches take ramps and a state."""
-        axes = len(self.origin)
+    def _ramp_powers(self, unknown: int | None) -> tuple[int, ...]:
+        """An unknown is as smooth at a step as its own order makes it."""
+        orders = self.problem.orders
+        own = orders.max(axis=0) if unknown is None or self.shares_ramps else orders[unknown]
+        return tuple(int(own[place.axis]) for place in self.ramps)
+
+    def inputs(self, points: np.ndarray, streams: Streams, unknown: int | None = None) -> np.ndarray:
+        """The jet of the network's inputs, for that unknown's output. Only patches take ramps and a state."""
+        axes, powers = len(self.origin), self._ramp_powers(unknown)
         s = (points[:, :axes] - self.origin) / self.length
         jet = np.zeros((len(streams.orders), len(points), points.shape[1] + len(self.ramps) + self.state_inputs))
         jet[0, :, :axes] = 2 * s - 1
@@ -228,8 +235,8 @@ class Window:
         for stream, orders in enumerate(streams.orders):
             if sum(orders) == 1:
                 jet[stream, :, orders.index(1)] = 2
-            for column, place in enumerate(self.ramps, points.shape[1]):
-                power, order = int(self.problem.orders[:, place.axis].max()), orders[place.axis]
+            for column, (place, power) in enumerate(zip(self.ramps, powers), points.shape[1]):
+                order = orders[place.axis]
                 if order == sum(orders) <= power:
                     past = s[:, place.axis] - self.local(place)
                     binomial = factorial(power) / (factorial(order) * factorial(power - order))
@@ -264,18 +271,18 @@ class Window:
         by_positions = defaultdict(list)
         nothing = (next(iter(terms)), 0, (None,) * len(self.origin), (0,) * len(self.origin), np.zeros(len(points)))
         for row, unknown, positions, orders, weights in entries or [nothing]:
-            by_positions[positions].append(
+            by_positions[positions, self._ramp_powers(unknown)].append(
                 (row, unknown, orders, weights * self.scales[unknown] * prod(map(factorial, orders)))
             )
         readings = []
-        for positions, group in by_positions.items():
+        for (positions, _), group in by_positions.items():
             rows, unknowns, all_orders, all_weights = zip(*group)
             streams, there = streams_for(all_orders), points.copy()
             for axis, position in enumerate(positions):
                 if position is not None:
                     there[:, axis] = self.origin[axis] + position * self.length[axis]
             arrays = (
-                self.inputs(there, streams),
+                self.inputs(there, streams, unknowns[0]),
                 rows,
                 list(map(streams.orders.index, all_orders)),
                 unknowns,

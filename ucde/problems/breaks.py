@@ -44,6 +44,10 @@ class Features:
 @lru_cache(maxsize=64)
 def features_of(problem: Problem) -> Features:
     residuals = [relation.residual for relation in (*problem.equations, *problem.conditions)]
+    residuals += [
+        step for equation in problem.equations for step in equation.form.atoms(Switch) - equation.residual.atoms(Switch)
+    ]
+    residuals += [part for kernel in problem.kernels for part in kernel.along_line]
     residuals = list(filter(may_be_narrow, residuals))
     switches = [node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch)]
     terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))
@@ -167,7 +171,7 @@ def pulses(problem: Problem, axis: int, low: float, high: float, parameters: Arr
 @lru_cache(maxsize=64)
 def _pulses(problem: Problem, axis: int, low: float, high: float, parameters: tuple[float, ...] | None) -> Array:
     values = None if parameters is None else np.array(parameters)
-    found, steps = [np.empty(0)], _jumps(problem, axis, low, high, parameters)
+    found, steps = [np.array(problem.stops)], _jumps(problem, axis, low, high, parameters)
     for part in _on_axis(problem, axis, features_of(problem).known, values):
         own_steps = steps if part.expression.has(Switch) else steps[:0]
         starts, ends = cells_between(np.linspace(low, high, FIRST_CELLS + 1), own_steps)

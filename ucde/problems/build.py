@@ -2,14 +2,16 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import sympy
 
 from ucde.errors import InputError
 from ucde.problems.anchors import read_anchor
+from ucde.problems.complex_values import complex_names, part_names, parts
 from ucde.problems.conditions import check_conditions, is_anchor, settle_conditions
 from ucde.problems.definitions import read_definitions, read_quantities
 from ucde.problems.divergence import Divergence, expanded
@@ -24,9 +26,10 @@ from ucde.problems.fields import (
     read_parameters,
 )
 from ucde.problems.flux_unknowns import with_flux_unknowns
+from ucde.problems.functionals import Functional
 from ucde.problems.materials import with_materials
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
-from ucde.problems.problem import Box, DataSource, Problem, Relation
+from ucde.problems.problem import TIME_NAMES, Box, DataSource, Problem, Relation
 from ucde.problems.ranges import require_known_arguments_in_range
 from ucde.problems.scope import Parsed, Scope
 from ucde.problems.shapes.checks import check_boundary
@@ -34,6 +37,9 @@ from ucde.problems.shapes.reading import SHAPE_EXAMPLE, read_shape, with_geometr
 from ucde.problems.shapes.start import with_start
 from ucde.problems.symbols import has_normals, normal_symbol
 from ucde.problems.tabulated import read_tables, with_table_values
+from ucde.problems.terms.declared import Statement, declared, in_real_parts, read_starts
+from ucde.problems.terms.impulses import without_impulses
+from ucde.problems.terms.nonlocal_terms import localised
 
 REQUIRED = ("unknowns", "domain", "equations")
 KEYS = (
@@ -49,6 +55,7 @@ KEYS = (
     "quantities",
     "shape",
     "outlines",
+    "solve_for",
 )
 RESULT_COLUMNS = ("unknown", "mean", "std", "lower", "upper", "region", "reference")
 MAX_VARIABLES = 12
@@ -61,34 +68,46 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         source = json.loads(json.dumps({key: source[key] for key in source if key != "exact"}, default=_as_plain))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the problem must hold only numbers, text, lists and mappings: {error}") from None
-    parameters = read_parameters(source.get("parameters"))
+    parameters = _read_parameters(source)
     source = with_outlines(with_table_values(source))
     scope = _scope(source, parameters)
     equations, conditions = (_read_texts(source.get(f"{noun}s"), noun) for noun in ("equation", "condition"))
     _check_counts(len(equations), len(conditions), scope)
     domain, shape = tuple(scope.domain), read_shape(source, scope)
-    relations, given = _read_relations(equations, "equation", scope), _read_conditions(conditions, scope)
+
+    def read(complex_ones: Collection[str]) -> Statement:
+        own = _scope(source, parameters, complex_ones=complex_ones) if complex_ones else scope
+        return Statement(own, _read_relations(equations, "equation", own), _read_conditions(conditions, own))
+
+    scope, relations, given = in_real_parts(read, source.get("solve_for"))
     _check_equations(relations, scope)
-    if len(domain) == 1:
-        scope, relations, given = with_flux_unknowns(scope, relations, given)
+    starts = read_starts(source.get("solve_for"), scope, parameters.scope)
     problem = Problem(
         variables=tuple(scope.variables),
-        unknowns=tuple(scope.unknowns),
+        unknowns=(*scope.unknowns, *starts),
         domain=domain,
         extent=_read_extent(source, domain, parameters.scope),
         parameters=parameters.values,
         priors=parameters.priors,
         equations=relations,
         conditions=given,
-        guess=read_functions(source.get("guess"), "guess", scope),
+        guess=read_functions(source.get("guess"), "guess", scope)
+        | dict(enumerate(starts.values(), len(scope.unknowns))),
         data=_read_data(source.get("data"), scope),
         source=source,
         boundaries=tuple(scope.boundaries),
         shaped=shape.axes,
+        hidden=len(starts),
+        numbers=tuple(range(len(scope.unknowns), len(scope.unknowns) + len(starts))),
     )
+    problem = localised(problem, scope.fixed)
+    given = problem.conditions
+    if problem.is_ode:
+        problem = with_flux_unknowns(problem)
     _check_orders(problem)
     problem = replace(problem, conditions=settle_conditions(problem))
     check_conditions(problem)
+    problem = without_impulses(problem, scope.fixed)
     if not problem.is_ode:
         problem = with_geometry(with_materials(_timeless(problem)), shape, scope.fixed)
         problem = replace(
@@ -96,8 +115,8 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         )
         check_boundary(problem)
         problem = with_start(problem)
-    if source.get("quantities") is not None:
-        problem = replace(problem, quantities=read_quantities(source["quantities"], quantity_scope(problem)))
+    if source.get("quantities") is not None or starts:
+        problem = replace(problem, quantities=read_quantities(source.get("quantities"), quantity_scope(problem)))
     require_known_arguments_in_range(problem)
     return problem
 
@@ -120,18 +139,36 @@ def _as_plain(value: Any) -> Any:
     raise TypeError(f"found {type(value).__name__}")
 
 
+def _read_parameters(source: Mapping[str, Any]) -> Parameters:
+    sought = list(read_mapping(source.get("solve_for"), "solve_for", "{E: 4.6}"))
+    return read_parameters(source.get("parameters"), sought)
+
+
 def read_scope(source: Mapping[str, Any]) -> Scope:
     """The names that a file declares."""
-    return _scope(source, read_parameters(source.get("parameters")))
+    return _scope(source, _read_parameters(source))
+
+
+def scope_of(problem: Problem) -> Scope:
+    """Only the relations tell which unknowns are complex, and which axis is time."""
+    inside = problem.on_shape(np.mean(problem.domain, axis=1)[None])[0].tolist()
+    source, complex_ones = problem.source, complex_names(problem.unknowns)
+    return _scope(source, _read_parameters(source), problem.time, complex_ones, inside)
 
 
 def quantity_scope(problem: Problem) -> Scope:
-    """The names that a quantity may use. Only the conditions tell which axis is time."""
-    scope = _scope(problem.source, read_parameters(problem.source.get("parameters")), problem.time)
-    return replace(scope, unknowns=problem.unknowns, functionals=True, extent=problem.extent)
+    """The names that a quantity may use."""
+    return replace(scope_of(problem), functionals=True, extent=problem.extent)
 
 
-def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None = None) -> Scope:
+def _scope(
+    source: Mapping[str, Any],
+    parameters: Parameters,
+    time: int | None = None,
+    complex_ones: Collection[str] = (),
+    inside: Sequence[float] = (),
+) -> Scope:
+    """Numbers under `solve_for` are read at the point `inside`, or else at the domain's low corner."""
     variables = list(read_mapping(source["domain"], "domain", "{t: [0, 1]}"))
     unknowns = source["unknowns"]
     unknowns = unknowns.replace(",", " ").split() if isinstance(unknowns, str) else read_list(unknowns, "unknowns")
@@ -142,22 +179,39 @@ def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None =
     tables = read_tables(source.get("tables"))
     definitions = read_mapping(source.get("definitions"), "definitions", "{q: -k*T_x}")
     boundaries = list(read_mapping(source.get("shape"), "shape", SHAPE_EXAMPLE))
-    check_names([*variables, *unknowns, *parameters.scope.parameters, *tables, *definitions, *boundaries])
+    check_names(
+        [
+            *variables,
+            *unknowns,
+            *parameters.scope.parameters,
+            *parameters.scope.sought,
+            *tables,
+            *definitions,
+            *boundaries,
+        ]
+    )
     check_names([*variables, *parameters.priors], RESULT_COLUMNS)
     domain = [read_interval(ends, f"domain.{name}", parameters.scope) for name, ends in source["domain"].items()]
+    if time is None and len(variables) > 1:
+        time = next((axis for axis, name in enumerate(variables) if name in TIME_NAMES), None)
     scope = replace(parameters.scope, variables=variables, unknowns=unknowns, tables=tables, domain=domain, time=time)
-    scope = replace(scope, boundaries=boundaries)
+    scope = declared(replace(scope, boundaries=boundaries), complex_ones, inside or [low for low, _ in domain])
     return replace(scope, definitions=read_definitions(definitions, scope))
 
 
 def read_functions(entry: Any, where: str, scope: Scope) -> dict[int, sympy.Expr]:
     """Expressions of the variables for some of the unknowns, by the unknown's index."""
-    if len(scope.unknowns) == 1 and isinstance(entry, str | int | float):
-        entry = {scope.unknowns[0]: entry}
-    functions = read_mapping(entry, where, f"{{{scope.unknowns[0]}: sin({scope.variables[0]})}}")
-    check_keys(functions, scope.unknowns, (), where)
-    known = replace(scope, unknowns=())
-    return {scope.unknowns.index(name): parse(text, known, f"{where}.{name}") for name, text in functions.items()}
+    names = [name for row in scope.unknowns if not row.startswith("im(") for name in complex_names([row]) or [row]]
+    if len(names) == 1 and isinstance(entry, str | int | float):
+        entry = {names[0]: entry}
+    functions = read_mapping(entry, where, f"{{{names[0]}: sin({scope.variables[0]})}}")
+    check_keys(functions, names, (), where)
+    parameters = {name: meaning for name, meaning in scope.parameters.items() if name not in scope.sought}
+    known, rows = replace(scope, unknowns=(), parameters=parameters), dict[str, sympy.Expr]()
+    for name, text in functions.items():
+        function = parse(text, known, f"{where}.{name}", may_be_complex=name not in scope.unknowns)
+        rows |= {name: function} if name in scope.unknowns else dict(zip(part_names(name), parts(function)))
+    return {scope.unknowns.index(name): function for name, function in rows.items()}
 
 
 def _read_extent(source: Mapping[str, Any], domain: Box, scope: Scope) -> Box:
@@ -183,13 +237,14 @@ def _check_counts(equations: int, conditions: int, scope: Scope) -> None:
     unknowns = len(scope.unknowns)
     if equations != unknowns:
         raise InputError(f"equations: there are {equations} for {unknowns} unknown(s); give one for each")
-    if conditions > MAX_ORDER * unknowns * (len(scope.variables) + len(scope.boundaries)):
+    if conditions > MAX_ORDER * unknowns * (len(scope.variables) + len(scope.boundaries)) + 2 * len(scope.sought):
         raise InputError(
             f"conditions: there are {conditions} for {unknowns} unknown(s); give one for each order of derivative"
         )
 
 
 def _read_relations(texts: list[Any], noun: str, scope: Scope) -> tuple[Relation, ...]:
+    scope = replace(scope, functionals=True, anchors=len(scope.variables) > 1)
     parsed = (parse_relation(text, scope, f"{noun} {number}") for number, text in enumerate(texts, 1))
     return tuple(_relation(str(text), each) for text, each in zip(texts, parsed))
 
@@ -200,7 +255,7 @@ def _relation(text: str, parsed: Parsed) -> Relation:
 
 
 def _read_conditions(texts: list[Any], scope: Scope) -> tuple[Relation, ...]:
-    conditions = _read_relations(texts, "condition", replace(scope, anchors=len(scope.variables) > 1))
+    conditions = _read_relations(texts, "condition", scope)
     if len(scope.variables) == 1 and (partial := [each for each in conditions if each.part is not None]):
         raise InputError(f"condition `{partial[0].text:.70}`: an ODE's condition holds at a point; remove its `where`")
     return conditions
@@ -232,13 +287,8 @@ def _check_equations(equations: tuple[Relation, ...], scope: Scope) -> None:
             )
         if has_normals(equation.residual, len(scope.variables)):
             raise InputError(f"equation {number}, `{equation.text:.70}`: a normal exists only on the boundary")
-        if not equation.terms:
+        if not equation.terms and not equation.residual.has(Functional):
             raise InputError(f"equation {number}, `{equation.text:.70}`: no unknown is left in it; check its terms")
-        if equation.places:
-            raise InputError(
-                f"equation {number}, `{equation.text:.70}`: an unknown at a fixed place belongs under `conditions`; "
-                "write a product with `*`"
-            )
 
 
 def _check_orders(problem: Problem) -> None:

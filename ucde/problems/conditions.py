@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from ucde.errors import InputError
+from ucde.problems.complex_values import complex_names
 from ucde.problems.divergence import Divergence, jump_triggers
 from ucde.problems.functionals import Functional
 from ucde.problems.problem import Problem, Relation
@@ -162,10 +163,16 @@ def check_repeats(problem: Problem, given: tuple[Relation, ...]) -> None:
 
 
 def _miscount(problem: Problem, axis: int, needed: int) -> str:
-    given, name = problem.conditions_on(axis), problem.variables[axis]
+    given, name = [each for each in problem.conditions_on(axis) if not each.is_added], problem.variables[axis]
+    needed -= len(problem.conditions_on(axis)) - len(given)
     sides = [Place(axis, end) for end in problem.domain[axis]]
     counts = [sum(side in condition.places for condition in given) for side in sides]
     cause = f"conditions: the equations need {needed}{'' if problem.is_ode else f' in {name}'} and {len(given)} given"
+    if complex_names(problem.unknowns):
+        cause += ", where a complex one counts as two"
+    if problem.is_ode and problem.numbers and len(given) < needed:
+        example = f"integral({problem.shown[0]}^2) = 1"
+        return f"{cause}; each number under `solve_for` takes one more, such as `{example}` for an eigenvalue"
     if len(given) > needed:
         crowded = sides[0] if counts[0] > counts[1] else sides[1]
         if problem.is_ode:

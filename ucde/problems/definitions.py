@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 
 from ucde.errors import InputError
+from ucde.problems.complex_values import complex_names, in_real_rows, joined, part_names
 from ucde.problems.fields import check_names, in_order_of_need, names_in, read_mapping
 from ucde.problems.functionals import Reading, Reduction, nesting, with_readings
 from ucde.problems.parser import CONSTANTS, parse, parse_definition
@@ -22,7 +23,7 @@ MAX_NESTED_REDUCTIONS = 4  # one for each variable that a problem may have
 
 def read_definitions(entries: Mapping[str, Any], scope: Scope) -> dict[str, Parsed]:
     """In any order: each may use the others."""
-    definitions: dict[str, Parsed] = {}
+    definitions = dict(scope.definitions)
     scope, parts = replace(scope, definitions=definitions, functionals=True), 0
     declared = {*scope.names, *entries}
 
@@ -57,21 +58,22 @@ def read_quantities(entry: Any, scope: Scope) -> dict[str, sympy.Expr]:
         raise InputError(f"quantities: there are too many; the limit is {MAX_QUANTITIES}")
     quantities: dict[str, sympy.Expr] = {}
     for name, text in entries.items():
-        if name in scope.unknowns:
+        if name in scope.unknowns or part_names(name)[0] in scope.unknowns:
             raise InputError(f"quantities: {name!r} is an unknown, which is reported anyway; choose another name")
         quantities[name] = parse_quantity(text, with_quantities(scope, quantities), f"quantities.{name}")
-    return quantities
+    return in_real_rows({name: scope.parameters[name] for name in scope.sought} | quantities)
 
 
 def with_quantities(scope: Scope, quantities: Mapping[str, sympy.Expr]) -> Scope:
     """A quantity's name is only a label, so any other meaning of that name wins."""
     taken = {*scope.names, *CALLS, *CONSTANTS}
-    named = {name: Parsed(expression) for name, expression in quantities.items() if name not in taken}
+    whole = {name: joined(*map(quantities.get, part_names(name))) for name in complex_names(quantities)}
+    named = {name: Parsed(expression) for name, expression in {**quantities, **whole}.items() if name not in taken}
     return replace(scope, definitions={**scope.definitions, **named})
 
 
 def parse_quantity(text: Any, scope: Scope, where: str) -> sympy.Expr:
-    expression = with_readings(parse(text, scope, where))
+    expression = with_readings(parse(text, scope, where, may_be_complex=True))
     if any(nesting(part) > MAX_NESTED_REDUCTIONS for part in expression.atoms(Reduction)):
         raise InputError(f"{where}: it nests more than {MAX_NESTED_REDUCTIONS} integrals or extremes; simplify it")
     if scope.time is not None:

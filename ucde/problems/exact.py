@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from ucde.errors import InputError
-from ucde.problems.build import read_functions, read_scope
+from ucde.problems.build import read_functions, scope_of
 from ucde.problems.compiled import evaluate
 from ucde.problems.problem import Problem
 
@@ -20,7 +20,7 @@ POINTS_PER_CHUNK = 256
 
 def exact_solution(source: Mapping[str, Any], problem: Problem) -> dict[int, Callable[[np.ndarray], np.ndarray]]:
     """By the unknown's index, a function from (count, variables) to (count,)."""
-    expressions = read_functions(source.get("exact"), "exact", replace(read_scope(problem.source), reductions=True))
+    expressions = read_functions(source.get("exact"), "exact", replace(scope_of(problem), reductions=True))
     constants = dict(zip(problem.parameter_symbols, map(sympy.Float, problem.parameter_values())))
     for expression in expressions.values():
         for reduction in expression.atoms(sympy.Integral, sympy.Sum):

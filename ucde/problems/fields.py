@@ -112,7 +112,7 @@ class Parameters:
     scope: Scope
 
 
-def read_parameters(entry: Any) -> Parameters:
+def read_parameters(entry: Any, sought: Sequence[str] = ()) -> Parameters:
     """A parameter is a number, a distribution, or an expression of the other parameters."""
     entries = read_mapping(entry, "parameters", "{k: 1.5}")
     check_names(list(entries))
@@ -120,7 +120,7 @@ def read_parameters(entry: Any) -> Parameters:
     priors: dict[str, Prior] = {}
     meanings: dict[str, sympy.Expr] = {}
     fixed: dict[sympy.Symbol, float] = {}
-    scope = Scope(parameters=meanings, fixed=fixed)
+    scope = Scope(parameters=meanings, fixed=fixed, sought=sought)
     for name in in_order_of_need(entries, "parameters", names_in):
         value, where, symbol = entries[name], f"parameters.{name}", parameter_symbol(len(values))
         if isinstance(value, Mapping):
@@ -129,7 +129,7 @@ def read_parameters(entry: Any) -> Parameters:
             if prior.scale > 0:
                 priors[name] = prior
                 continue
-        elif isinstance(value, str) and not fixed.keys() >= (derived := parse(value, scope, where)).free_symbols:
+        elif isinstance(value, str) and not fixed.keys() >= (derived := parse(value, scope, where, True)).free_symbols:
             if sympy.count_ops(derived) > MAX_DERIVED_SIZE:
                 raise InputError(f"{where}: it is too large once written out; simplify it")
             meanings[name] = derived

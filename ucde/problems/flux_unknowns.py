@@ -1,34 +1,28 @@
 """In an ODE, a bracket that jumps and is differentiated becomes an unknown, which every solver keeps continuous."""
 
 from dataclasses import replace
-from itertools import count
 
 import sympy
 
 from ucde.errors import InputError
 from ucde.problems.divergence import Divergence, expanded, jump_triggers
-from ucde.problems.problem import Relation
-from ucde.problems.scope import Scope
+from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Term, terms_in, total_derivative, variable_symbol
 
-Relations = tuple[Relation, ...]
 
-
-def with_flux_unknowns(scope: Scope, equations: Relations, conditions: Relations) -> tuple[Scope, Relations, Relations]:
-    """They are named flux1, flux2, and so on, inner brackets first."""
-    residuals = [each.residual if each.conservative is None else each.conservative for each in equations]
-    texts, unknowns = [each.text for each in equations], list(scope.unknowns)
-    names = (name for number in count(1) if (name := f"flux{number}") not in scope.names)
+def with_flux_unknowns(problem: Problem) -> Problem:
+    """Inner brackets come first."""
+    equations = problem.equations
+    residuals, texts = [each.form for each in equations], [each.text for each in equations]
     solved: dict[Term, sympy.Expr] = {}
     while found := _innermost(residuals):
         row, bracket = found
         derivative = expanded(bracket)
         if any(total_derivative(trigger, 0) != 0 for trigger in jump_triggers(bracket)):
-            flux, text = Term(len(unknowns), (0,)), texts[row]
+            (problem, flux), text = problem.with_hidden("flux"), texts[row]
             term, value = _solved(bracket.content, flux, text)
             solved[term], derivative = value, flux.derivative(0).symbol
             residuals, texts = [*residuals, bracket.content - flux.symbol], [*texts, text]
-            unknowns.append(next(names))
         residuals = [residual.xreplace({bracket: derivative}) for residual in residuals]
     for text, residual in zip(texts, residuals):
         if any(t.unknown == s.unknown and t.orders > s.orders for t in terms_in([residual]) for s in solved):
@@ -37,9 +31,12 @@ def with_flux_unknowns(scope: Scope, equations: Relations, conditions: Relations
                 "gather the highest derivatives in one bracket, as in (k*u')'"
             )
     if not solved:
-        return scope, tuple(replace(each, conservative=None) for each in equations), conditions
-    equations = tuple(Relation(text, residual) for text, residual in zip(texts, residuals))
-    return replace(scope, unknowns=unknowns), equations, tuple(_in_fluxes(each, solved) for each in conditions)
+        return replace(problem, equations=tuple(replace(each, conservative=None) for each in equations))
+    marks = [each.is_added for each in equations] + [False] * len(solved)
+    equations = tuple(Relation(text, residual, is_added=mark) for text, residual, mark in zip(texts, residuals, marks))
+    return replace(
+        problem, equations=equations, conditions=tuple(_in_fluxes(each, solved) for each in problem.conditions)
+    )
 
 
 def _innermost(residuals: list[sympy.Expr]) -> tuple[int, Divergence] | None:

@@ -1,6 +1,6 @@
 """The parts of an expression that look beyond one point: values at places, integrals, extremes and crossings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import sympy
@@ -134,6 +134,15 @@ def nesting(expression: sympy.Expr, outer: frozenset[sympy.Symbol] | None = None
     if outer is not None and not outer & expression.free_symbols:
         return 0
     return 1 + nesting(body, frozenset({index, *(outer or ())}))
+
+
+def replaced(expression: sympy.Expr, kind: type, function: Callable[[sympy.Expr], sympy.Expr]) -> sympy.Expr:
+    """Each outermost part of that kind."""
+    if isinstance(expression, kind):
+        return function(expression)
+    if not expression.has(kind):
+        return expression
+    return expression.func(*(replaced(part, kind, function) for part in expression.args))
 
 
 def with_readings(expression: sympy.Expr) -> sympy.Expr:

@@ -145,6 +145,12 @@ class gate(sympy.Function):
         return gate(self.args[0], self.args[1].diff(symbol))
 
 
+class dirac(sympy.Function):
+    """It stays as written until `terms.impulses` turns it into a jump."""
+
+    is_number = False
+
+
 def gated(product: sympy.Expr, axes: int) -> sympy.Expr:
     """Hold the variable at the step while heaviside(t - t0) is shut, so that the other factors stay finite there."""
     factors = sympy.Mul.make_args(product)

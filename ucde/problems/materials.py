@@ -85,9 +85,8 @@ def _fluxes(
     problem: Problem, equation: Relation, normal: Normal, highest: list[int]
 ) -> list[tuple[sympy.Expr, dict[int, int]]]:
     """The equation integrated across the surface. With each flux, the order from which it lets an unknown jump."""
-    form = equation.residual if equation.conservative is None else equation.conservative
-    brackets = {each: sympy.Dummy() for each in outermost(form) if each.axis in normal}
-    form = expanded(form.xreplace(brackets))
+    brackets = {each: sympy.Dummy() for each in outermost(equation.form) if each.axis in normal}
+    form = expanded(equation.form.xreplace(brackets))
     leading = [term for term in terms_in([form]) if 0 < _order(term, normal) == highest[term.unknown]]
     # An unknown such as a component of Darcy's velocity is continuous across some surfaces only.
     is_uneven = any(problem.orders[term.unknown, axis] < highest[term.unknown] for term in leading for axis in normal)

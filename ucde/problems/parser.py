@@ -1,30 +1,20 @@
 """Text to SymPy expressions, by recursive descent. Nothing is executed."""
 
 import re
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any
 
 import sympy
 
 from ucde.errors import suggestion
+from ucde.problems.complex_values import IMAGINARY, OF_PARTS, NotReal, joined, parts
 from ucde.problems.divergence import Divergence, expanded, jump_triggers
 from ucde.problems.files import NUMBER
-from ucde.problems.functionals import (
-    Functional,
-    OverSpace,
-    Reading,
-    Reduction,
-    SpaceIntegral,
-    SpaceMaximum,
-    Total,
-    free_axes,
-    reduced,
-    taken_at,
-    with_readings,
-)
-from ucde.problems.functions import FUNCTIONS, gated
+from ucde.problems.functionals import Functional, OverSpace, Reduction, Total, free_axes, taken_at, with_readings
+from ucde.problems.functions import FUNCTIONS, dirac, gated
 from ucde.problems.interpolation import Table
-from ucde.problems.logic import MAX_DEPTH, MAX_LEVELS, Logic
+from ucde.problems.logic import MAX_DEPTH, MAX_LEVELS
+from ucde.problems.reducing import KNOWN_REDUCTIONS, Reducing
 from ucde.problems.scope import REDUCTIONS, Flux, Parsed, Scope
 from ucde.problems.symbols import (
     NAMED,
@@ -44,17 +34,18 @@ from ucde.problems.tokens import MAX_PARTS, NAME, TOO_LARGE, is_constant
 MAX_ORDER = 8
 MAX_OPERATIONS = 500  # of a bracket that is differentiated
 CONSTANTS = {"pi": sympy.pi, "π": sympy.pi}
-KNOWN_REDUCTIONS = {"integral": sympy.Integral, "sum": sympy.Sum}
+FURTHER = {"dirac": dirac, **OF_PARTS}  # functions of one argument
 
 
-def parse(text: Any, scope: Scope, where: str) -> sympy.Expr:
-    return expanded(parse_definition(text, scope, where).expression)
+def parse(text: Any, scope: Scope, where: str, may_be_complex: bool = False) -> sympy.Expr:
+    parser = _Parser(text, scope, where)
+    return parser.plain(parser.sum(), may_be_complex)
 
 
 def parse_predicate(text: Any, scope: Scope, where: str) -> sympy.Expr:
     """What is 1 where it holds."""
     parser = _Parser(text, scope, where)
-    return expanded(parser.finish(parser.predicate().indicator))
+    return parser.plain(parser.predicate().indicator)
 
 
 def parse_definition(text: Any, scope: Scope, where: str) -> Parsed:
@@ -71,7 +62,7 @@ def parse_relation(text: Any, scope: Scope, where: str) -> Parsed:
     if not parser.take("=", "=="):
         parser.unexpected()
     residual = left - parser.sum()
-    part = expanded(parser.predicate().indicator) if parser.take("where") else None
+    part = parser.plain(parser.predicate().indicator) if parser.take("where") else None
     return Parsed(parser.finish(residual), tuple(parser.fluxes), part)
 
 
@@ -80,11 +71,31 @@ def _worked_out(argument: sympy.Expr) -> sympy.Expr:
     return argument.evalf() if is_constant(argument) and argument.has(sympy.Function) else argument
 
 
-class _Parser(Logic):
+class _Parser(Reducing):
     def __init__(self, text: Any, scope: Scope, where: str) -> None:
         super().__init__(text, scope, where)
         self.defined_parts = 0  # that definitions have brought in
         self.fluxes: dict[Flux, None] = {}
+
+    def finish(self, expression: sympy.Expr) -> sympy.Expr:
+        """A complex one as its two parts."""
+        expression = super().finish(expression)
+        return self.of_parts(lambda z: joined(*parts(z)), expression) if expression.has(IMAGINARY) else expression
+
+    def plain(self, expression: sympy.Expr, may_be_complex: bool = False) -> sympy.Expr:
+        """One that has a value at each point."""
+        expression = expanded(self.finish(expression))
+        if expression.has(dirac):
+            self.fail("dirac(...) has no value, so it belongs in an equation")
+        if expression.has(IMAGINARY) and not may_be_complex:
+            self.fail("it is complex, and must be real; take re(...), im(...) or abs(...), or declare `i` as your own")
+        return expression
+
+    def of_parts(self, function: Callable[[sympy.Expr], sympy.Expr], argument: sympy.Expr) -> sympy.Expr:
+        try:
+            return self.finite(function(argument))
+        except NotReal:
+            self.fail("a comparison, a place or a function in it needs a real value; take re(...), im(...) or abs(...)")
 
     def sum(self) -> sympy.Expr:
         parts = [self.product()]
@@ -138,16 +149,18 @@ class _Parser(Logic):
             return self.placed(self.differentiated(self.defined(name)))
         if name in scope.tables:
             return self.differentiated(self.looked_up(scope.tables[name]))
-        if is_called and name.lower() in FUNCTIONS:
+        if is_called and name.lower() in (*FUNCTIONS, *FURTHER):
             return self.call(name.lower())
         if is_called and name == "where":
             return self.choice()
-        if is_called and (scope.functionals and name in REDUCTIONS or scope.reductions and name in KNOWN_REDUCTIONS):
-            return self.reduction(name)
         if is_called and scope.anchors and name == "integral" and len(self.separators()) == 1:
             return Total(expanded(self.arguments()[0]))
+        if is_called and (scope.functionals and name in REDUCTIONS or scope.reductions and name in KNOWN_REDUCTIONS):
+            return self.reduction(name)
         if name in CONSTANTS:
             return CONSTANTS[name]
+        if name == "i":
+            return IMAGINARY
         for split in (match.start() for match in re.finditer("_", name)):
             if name[:split] in (*scope.unknowns, *scope.definitions) and (
                 scope.axes(name[split + 1 :]) or name[split:] == "_n"
@@ -156,7 +169,8 @@ class _Parser(Logic):
                 return self.named(name[:split])
         if name.startswith("n_") and name[2:] in scope.variables and len(scope.variables) > 1:
             return self.placed(normal_symbol(scope.variables.index(name[2:])))
-        return self.fail(f"unknown name {name!r}; {scope.remedy(name, is_called)}")
+        remedy = scope.beyond_reach([name, *self.tokens]) or scope.remedy(name, is_called)
+        return self.fail(f"unknown name {name!r}; {remedy}")
 
     def defined(self, name: str) -> sympy.Expr:
         definition = self.scope.definitions[name]
@@ -166,7 +180,7 @@ class _Parser(Logic):
         if count_levels(definition.expression) + 3 * self.depth > MAX_LEVELS:
             self.fail("it is nested too deeply once written out; use fewer levels of definitions")
         if not self.scope.functionals and definition.expression.has(Functional):
-            self.fail(f"{name} is an integral, an extreme or a value elsewhere, which only `quantities` may use")
+            self.fail(f"{name} is an integral, an extreme or a value elsewhere, which cannot be used here")
         if not self.scope.unknowns and terms_in([definition.expression]):
             self.fail(f"{name} depends on the unknowns, which cannot be used here")
         self.fluxes |= dict.fromkeys(definition.fluxes)
@@ -196,6 +210,8 @@ class _Parser(Logic):
     def require_differentiable(self, bracket: sympy.Expr, axis: int) -> None:
         if bracket.has(Reduction, OverSpace, Total):
             self.fail("the derivative of an integral or an extreme is not supported; differentiate inside it")
+        if bracket.has(dirac):
+            self.fail("the derivative of dirac(...) is not supported; give the bracket an unknown of its own")
         if sympy.count_ops(bracket) > MAX_OPERATIONS:
             self.fail("the derivative of its bracket is too large; give the bracket an unknown of its own")
         steps = [trigger for trigger in jump_triggers(bracket) if total_derivative(expanded(trigger), axis) != 0]
@@ -214,21 +230,10 @@ class _Parser(Logic):
             place = self.boundary()
             return expression.xreplace({t.symbol: t.moved(t.at or place).symbol for t in terms_in([expression])})
         positions = self.positions(free_axes(expression, len(self.scope.variables)))
-        variables, is_local = self.scope.variables, not self.scope.functionals and terms_in([expression])
-        for axis, position in positions.items():
-            if is_local and not position.is_number:
-                self.fail(
-                    f"an unknown can be taken only at a fixed {variables[axis]}, as in u({variables[axis]}=0); "
-                    f"its arguments go in the order {', '.join(variables)}, delays are not supported, "
-                    "and a product needs its `*`"
-                )
         sides = [Place(axis, float(at)) for axis, at in positions.items() if at.is_number and axis != self.scope.time]
         if len(sides) == 1 and self.scope.domain and sides[0].position in self.scope.domain[sides[0].axis]:
             expression = expression.xreplace(normal_of_side(sides[0], self.scope.domain))
-        result = self.finite(taken_at(expression, positions)) if positions else expression
-        if is_local and result.has(Reading) and not self.scope.anchors:
-            self.fail(f"a condition holds along a whole side: fix one variable, as in u({variables[0]}=0)")
-        return result
+        return self.finite(taken_at(expression, positions)) if positions else expression
 
     def is_stray(self, name: str) -> bool:
         """In a PDE, a name alone in brackets can only be meant for a boundary."""
@@ -271,10 +276,12 @@ class _Parser(Logic):
         return {axis: position for axis, position in positions.items() if position != variable_symbol(axis)}
 
     def call(self, name: str) -> sympy.Expr:
-        function, arity = FUNCTIONS[name]
+        function, arity = (FURTHER[name], 1) if name in FURTHER else FUNCTIONS[name]
         arguments = list(map(_worked_out, self.arguments()))
         if len(arguments) != (arity or min(max(len(arguments), 2), MAX_DEPTH)):
             self.fail(f"{name} takes {arity or f'2 to {MAX_DEPTH}'} argument{'s' * (arity != 1)}, not {len(arguments)}")
+        if name in FURTHER:
+            return self.of_parts(function, *arguments)
         try:
             return self.finite(function(*arguments))
         except OverflowError:
@@ -299,51 +306,3 @@ class _Parser(Logic):
         if len(branches) != 2:
             self.fail("write where(comparison, value if it holds, value otherwise)")
         return self.finite(predicate.choose(*branches))
-
-    def reduction(self, name: str) -> sympy.Expr:
-        """The index is named after the body that uses it, so look ahead for it."""
-        outer, separators = self.scope, self.separators()
-        index_name, index = self.peek(separators[0] + 1), sympy.Dummy("index")
-        usage = f"write {name}(expression, index, low, high)" + f", or {name}(expression)" * outer.functionals
-        if len(separators) == 2 and name in ("integral", "maximum", "minimum") and outer.functionals:
-            self.take("(")
-            body = expanded(self.finite(self.sum()))
-            return self.over_space(name, body, self.boundary() if self.take(",") else self.unexpected())
-        if len(separators) != 4 and not (len(separators) == 1 and outer.functionals):
-            self.fail(usage)
-        if len(separators) == 4 and outer.functionals and index_name in outer.variables:
-            index = variable_symbol(outer.variables.index(index_name))
-        elif len(separators) == 4:
-            self.scope = replace(outer, parameters={**outer.parameters, index_name: index})
-        self.take("(")
-        body = expanded(self.finite(self.predicate().margin if name == "first" else self.sum()))
-        limits = self.arguments(",")
-        self.scope = outer
-        if not limits:
-            return self.over_domain(name, body)
-        if limits[0] != index or any(end.has(index) for end in limits[1:] if index.is_Dummy):
-            self.fail(usage)
-        return reduced(name, body, *limits) if outer.functionals else KNOWN_REDUCTIONS[name](body, tuple(limits))
-
-    def over_domain(self, name: str, body: sympy.Expr) -> sympy.Expr:
-        variables = self.scope.variables
-        axes = free = free_axes(body, len(variables))
-        if name == "integral":
-            axes = self.scope.space
-        if name == "integral" and not {*axes} <= {*free} and with_readings(body).has(Reading):
-            self.fail("the integrand does not vary over the whole space; write integral(f, variable, low, high)")
-        if name in ("argmax", "argmin", "first") and len(free) != 1:
-            self.fail(f"{name} needs one free variable, not {len(free)}; write {name}(..., variable, low, high)")
-        if self.scope.boundaries and {*self.scope.space} <= {*axes}:
-            if self.scope.time in axes:
-                self.fail(f"on a shape, {name} over both space and time is not supported; fix the time in it")
-            return self.over_space(name, body, None)
-        for axis in reversed(axes):
-            body = reduced(name, body, variable_symbol(axis), *map(sympy.Float, self.scope.domain[axis]))
-        return body
-
-    def over_space(self, name: str, body: sympy.Expr, boundary: Place | None) -> sympy.Expr:
-        sign = -1 if name == "minimum" else 1
-        return sign * (SpaceIntegral if name == "integral" else SpaceMaximum).of(
-            sign * body, boundary, self.scope.space
-        )

@@ -1,8 +1,9 @@
 """A checked differential equation, as every solver receives it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, varia
 
 if TYPE_CHECKING:
     from ucde.problems.shapes.geometry import Geometry
+    from ucde.problems.terms.kernels import Kernel
 
 Box = tuple[tuple[float, float], ...]
 TIME_NAMES = ("t", "time")
@@ -28,6 +30,16 @@ class Relation:
     fluxes: tuple[Flux, ...] = ()
     conservative: sympy.Expr | None = None  # the residual with each `Divergence` in it kept, if it has any
     part: sympy.Expr | None = None  # 1 on the part of its boundary where a condition holds
+    is_added: bool = False  # by a rewriting, for a hidden unknown
+
+    def mapped(self, function: Callable[[sympy.Expr], sympy.Expr]) -> "Relation":
+        conservative = None if self.conservative is None else function(self.conservative)
+        return replace(self, residual=function(self.residual), conservative=conservative)
+
+    @property
+    def form(self) -> sympy.Expr:
+        """The residual, with what jumps in it kept whole."""
+        return self.residual if self.conservative is None else self.conservative
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -36,6 +48,11 @@ class Relation:
     @cached_property
     def places(self) -> tuple[Place, ...]:
         return tuple(sorted({term.at for term in self.terms if term.at}))
+
+    @property
+    def axis(self) -> int | None:
+        """That of a condition's place."""
+        return self.places[0].axis if self.places else None
 
 
 @dataclass(frozen=True)
@@ -78,6 +95,22 @@ class Problem:
     shaped: frozenset[int] = frozenset()  # the axes on which the shape depends
     geometry: "Geometry | None" = None  # if there is a shape, a curved interface, or a condition on part of a side
     anchors: tuple[Anchor, ...] = ()
+    hidden: int = 0  # how many of the last unknowns only a rewriting has added
+    numbers: tuple[int, ...] = ()  # the hidden unknowns that stand for numbers. Each has its start as its `guess`
+    constraints: tuple[Relation, ...] = ()  # of a PDE, which fix its numbers
+    kernels: tuple["Kernel", ...] = ()
+    stops: tuple[float, ...] = ()  # of an ODE: positions between which its `guess` turns little
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The unknowns that are predicted, scored and drawn."""
+        return self.unknowns[: len(self.unknowns) - self.hidden]
+
+    def with_hidden(self, stem: str) -> tuple["Problem", Term]:
+        """With one more unknown, whose equation is still to be added."""
+        name = next(name for number in count(1) if (name := f"{stem}{number}") not in self.unknowns)
+        term = Term(len(self.unknowns), (0,) * len(self.variables))
+        return replace(self, unknowns=(*self.unknowns, name), hidden=self.hidden + 1), term
 
     @property
     def space(self) -> tuple[int, ...]:
@@ -141,7 +174,7 @@ class Problem:
         return orders
 
     def conditions_on(self, axis: int) -> tuple[Relation, ...]:
-        return tuple(condition for condition in self.conditions if condition.places[0].axis == axis)
+        return tuple(condition for condition in self.conditions if condition.axis == axis)
 
     @cached_property
     def time(self) -> int | None:
@@ -158,7 +191,7 @@ class Problem:
     @cached_property
     def start(self) -> float | None:
         """Where an initial-value ODE starts, which may be inside the domain. None for any other problem."""
-        return self.origin(0) if self.is_ode else None
+        return self.origin(0) if self.is_ode and not self.kernels else None
 
     def describe_term(self, term: Term) -> str:
         name = self.unknowns[term.unknown]

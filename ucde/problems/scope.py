@@ -11,6 +11,8 @@ from ucde.problems.functions import FUNCTIONS
 from ucde.problems.interpolation import Table
 
 REDUCTIONS = ("integral", "maximum", "minimum", "argmax", "argmin", "first")
+FRACTIONAL = re.compile(r"caputo\w*|riemann_?liouville|frac(tional|diff)\w*", re.IGNORECASE)
+STOCHASTIC = re.compile(r"d[WB]\d?(_?t)?|wiener|brownian|(white_?)?noise|rand(n|om)?", re.IGNORECASE)
 CALLS = (*FUNCTIONS, "where", *REDUCTIONS)
 
 
@@ -45,7 +47,8 @@ class Scope:
     extent: Sequence[tuple[float, float]] = ()  # on which the solution is known
     time: int | None = None  # the axis of a PDE that is not part of its space
     boundaries: Sequence[str] = ()  # the names of the shape's entries
-    anchors: bool = False  # values at a point, and integral(u), as a PDE's conditions may have
+    anchors: bool = False  # integral(u) is a `Total`, as in a PDE's equations and conditions
+    sought: Sequence[str] = ()  # the names under `solve_for`
     polygon: Callable[[list[list[sympy.Expr]]], sympy.Expr] | None = None  # from its corners, where one may stand
 
     @property
@@ -62,9 +65,20 @@ class Scope:
         names = re.findall("|".join(map(re.escape, sorted(variables, key=len, reverse=True))), subscript)
         return [variables.index(name) for name in names if name] if "".join(names) == subscript.replace("_", "") else []
 
+    def beyond_reach(self, tokens: Sequence[str]) -> str:
+        """Empty unless an unknown name, or one after it, stands for a kind of term that is not solved."""
+        strange = [token for token in tokens if token not in self.names]
+        if any(map(STOCHASTIC.fullmatch, strange)):
+            return "stochastic terms are not supported; declare it under `parameters` if it is a number"
+        if any(map(FRACTIONAL.fullmatch, strange)) or (tokens[0] in ("D", "d") and tokens[-1] == "^"):
+            return "fractional derivatives are not supported; write whole ones as u', u'' or u_t, u_xx"
+        return "delays are not supported" if tokens[0] in ("delay", "lag") and tokens[-1] == "(" else ""
+
     def remedy(self, name: str, is_called: bool) -> str:
+        if name in self.sought:
+            return "a number under `solve_for` may stand only in equations, conditions, definitions and quantities"
         if name in REDUCTIONS and is_called:
-            return f"{name}(...) belongs under `quantities`; the larger or smaller of two values is max or min"
+            return f"{name}(...) cannot be used here; the larger or smaller of two values is max or min"
         if name == "polygon":
             return "polygon(...) belongs under `shape`"
         if name in self.boundaries:
@@ -78,6 +92,10 @@ class Scope:
             return "write a function's bare name, as in sin(x)"
         if name.lower() in ("inf", "infinity", "oo"):
             return "every range must be finite; choose a value far enough away"
+        if name in ("I", "j", "J"):
+            return "declare it under `parameters`, or write i for the imaginary unit"
+        if name.lower() == "delta" and is_called:
+            return "write dirac(...) for an impulse or a point load"
         if name == "e":
             return "write exp(x) for e^x, or declare it under `parameters`"
         calls = CALLS if self.functionals else (*FUNCTIONS, "where")

@@ -14,6 +14,7 @@ from ucde.errors import InputError
 from ucde.marginals import Array
 from ucde.posterior import Posterior
 from ucde.problems.build import quantity_scope
+from ucde.problems.complex_values import in_real_rows
 from ucde.problems.definitions import MAX_QUANTITIES, parse_quantity, with_quantities
 from ucde.problems.functionals import First, free_axes
 from ucde.quantities.evaluator import Evaluator
@@ -58,10 +59,12 @@ class Quantities:
             raise InputError(f"quantities: expected 1 to {MAX_QUANTITIES} expressions, received {request!r:.60}")
         texts = request.items() if isinstance(request, Mapping) else zip(map(_label, request), request)
         scope, listed = with_quantities(quantity_scope(self.problem), self.problem.quantities), self.problem.quantities
-        return {
-            str(name): listed[text] if str(text) in listed else parse_quantity(text, scope, "quantity")
-            for name, text in texts
-        }
+        return in_real_rows(
+            {
+                str(name): listed[text] if str(text) in listed else parse_quantity(text, scope, "quantity")
+                for name, text in texts
+            }
+        )
 
     def axes(self, expression: sympy.Expr) -> list[int]:
         """The variables that it varies with. A single number has none."""

@@ -99,9 +99,7 @@ def _uncertain(scope: Scope) -> set[sympy.Symbol]:
 def with_geometry(problem: Problem, shape: Shape, fixed: Values) -> Problem:
     """Steps on planes need none, since the mesh is cut along those."""
     space = {variable_symbol(axis) for axis in problem.space}
-    steps = (
-        with_values(trigger, fixed) for equation in problem.equations for trigger in jump_triggers(equation.residual)
-    )
+    steps = (with_values(trigger, fixed) for equation in problem.equations for trigger in jump_triggers(equation.form))
     curved = [each for each in dict.fromkeys(steps) if each.free_symbols <= space and len(each.free_symbols) > 1]
     conditions = [c if c.part is None else replace(c, part=with_values(c.part, fixed)) for c in problem.conditions]
     parts = [condition.part for condition in conditions if condition.part is not None]

@@ -1,0 +1,1 @@
+"""Complex values, impulses, nonlocal terms and unknown numbers, rewritten as problems that the solvers know."""

@@ -1,0 +1,110 @@
+"""Integrals whose kernel does not part into its two variables. No differential equation stands for them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+import sympy
+
+from ucde.problems.breaks import features_of, jumps, pulses
+from ucde.problems.compiled import evaluate
+from ucde.problems.definitions import END_SLACK
+from ucde.problems.functions import dirac
+from ucde.problems.problem import Problem, Relation
+from ucde.problems.symbols import Term, terms_in, variable_symbol, with_values
+
+X, OFFSET = variable_symbol(0), sympy.Symbol("offset")  # the index less the variable, which is exact near zero
+PROBES = np.array([0.0, 0.13, 0.37, 0.59, 0.81, 1.0])  # shares of the domain
+MAX_KERNELS = 8
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The slope of the hidden `unknown` equals the integral of `body` over the offset, from `low` to `high`.
+
+    The problem's equations hold that slope alone in its place, so only a solver that reads `Problem.kernels` may run.
+    The body's terms are read at the index.
+    """
+
+    text: str
+    unknown: int
+    body: sympy.Expr
+    low: sympy.Expr
+    high: sympy.Expr
+
+    @classmethod
+    def of(
+        cls,
+        text: str,
+        term: Term,
+        body: sympy.Expr,
+        index: sympy.Symbol,
+        low: sympy.Expr,
+        high: sympy.Expr,
+        fixed: Mapping[sympy.Symbol, float],
+    ) -> "Kernel":
+        return cls(text, term.unknown, with_values(body, fixed).xreplace({index: X + OFFSET}), low - X, high - X)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return terms_in([self.body])
+
+    @cached_property
+    def _parts(self) -> dict[str, list[sympy.Expr]]:
+        """Its factors and switches that hold no unknown, by what they vary with. Each is written in X."""
+        found: dict[str, list[sympy.Expr]] = {"line": [self.low, self.high], "offset": [], "both": []}
+
+        def sort(part: sympy.Expr) -> None:
+            at_index = part.xreplace({OFFSET: OFFSET - X})
+            if terms_in([part]) or (part.is_Mul or part.is_Add) and part.has(X) and part.has(OFFSET):
+                for each in part.args:
+                    sort(each)
+            elif not part.has(OFFSET) or not at_index.has(X):
+                found["line"].append(at_index.xreplace({OFFSET: X}) if part.has(OFFSET) else part)
+            elif not part.has(X):
+                found["offset"].append(part.xreplace({OFFSET: X}))
+            else:
+                found["both"].append(part)
+
+        sort(self.body)
+        return found
+
+    @property
+    def along_line(self) -> list[sympy.Expr]:
+        """The parts that vary with the variable alone, or with the index alone."""
+        return self._parts["line"]
+
+    def offsets(self, problem: Problem, reach: float) -> np.ndarray:
+        """Those at which the kernel has a step or a kink, or that lie across a narrow pulse."""
+        return _breaks(problem, self._parts["offset"], -reach, reach)
+
+
+def _breaks(problem: Problem, parts: list[sympy.Expr], low: float, high: float) -> np.ndarray:
+    """Each side of zero is searched by itself, since a kernel may be singular there."""
+    alone = replace(problem, equations=tuple(Relation("", part) for part in parts), conditions=(), kernels=(), stops=())
+    if not features_of(alone).known:
+        return np.empty(0)
+    gap = END_SLACK * (high - low)
+    sides = [(low, high)] if low >= 0 or high <= 0 else [(low, -gap), (gap, high)]
+    return np.concatenate([search(alone, 0, *side) for search in (jumps, pulses) for side in sides])
+
+
+def check_kernel(problem: Problem, kernel: Kernel, fail: Callable[[str], NoReturn]) -> None:
+    if problem.priors or problem.data:
+        fail("a kernel of both variables is not supported with uncertain parameters or data")
+    if len(problem.kernels) >= MAX_KERNELS:
+        fail(f"there are too many kernels of both variables; the limit is {MAX_KERNELS}")
+    if kernel.body.has(dirac):
+        fail("dirac(...) cannot stand in a kernel of both variables; read the unknown at its place instead")
+    low, high = problem.domain[0]
+    x = np.linspace(low, high, 257)
+    ends = evaluate([kernel.low, kernel.high], [X], [x]) + x[:, None]
+    if not (np.abs(ends - np.clip(ends, low, high)) <= END_SLACK * (high - low)).all():
+        fail(f"the limits of an integral leave the domain [{low:g}, {high:g}]; delays are not supported")
+    for position in low + (high - low) * PROBES if kernel._parts["both"] else ():
+        parts = [part.xreplace({X: sympy.Float(position), OFFSET: X}) for part in kernel._parts["both"]]
+        first, last = sorted(float(with_values(end, {X: position})) for end in (kernel.low, kernel.high))
+        if first < last and len(_breaks(problem, parts, first, last)):
+            fail("a step or a narrow pulse in a kernel must depend on one variable, or on the difference of the two")
