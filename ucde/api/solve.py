@@ -9,6 +9,7 @@ from ucde.posterior import Posterior
 from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.problems.problem import Problem
+from ucde.problems.terms.spectrum import aimed
 from ucde.problems.uniqueness import require_one_solution
 from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
 from ucde.quantities.checks import with_quantities_checked
@@ -22,6 +23,8 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     built = problem if isinstance(problem, Problem) else build_problem(find_source(problem))
     began = time.perf_counter()
     require_one_solution(built)
+    aim = aimed(built)
+    built = aim.problem
     posterior: Posterior
     if built.priors or built.data:
         from ucde.inputs.jobs import solve_uncertain
@@ -38,6 +41,7 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
             solved.report.metrics.get("solve/error", 0.0),
         )
     posterior.report.metrics["time/solve"] = time.perf_counter() - began
+    aim.require_met(lambda points: posterior.marginals(points).mean)
     refuse_branching_on_the_way(built, lambda points: posterior.marginals(points).mean)
     warn_of_other_solutions(posterior)
     posterior.report.announce()

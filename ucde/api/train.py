@@ -13,6 +13,7 @@ from ucde.problems.build import build_problem
 from ucde.problems.files import find_source
 from ucde.problems.layers import boundary_layers
 from ucde.problems.problem import Problem
+from ucde.problems.terms.spectrum import aimed
 from ucde.problems.uniqueness import require_one_solution
 from ucde.problems.uniqueness.passages import refuse_branching_on_the_way
 from ucde.quantities.checks import with_quantities_checked
@@ -38,8 +39,10 @@ def train(
     """
     chosen = TrainSettings.of(settings)
     checked = build_problem(find_source(problem))
-    require_support(checked, chosen)
     require_one_solution(checked)
+    aim = aimed(checked)
+    checked = aim.problem
+    require_support(checked, chosen)
     if layers := boundary_layers(checked, checked.parameter_values()):
         checked = layers.problem
     device, shared = (
@@ -77,6 +80,7 @@ def train(
     posterior = with_quantities_checked(posterior, tolerance, run_tighter, reached)
     if waiting:
         posterior.report.warnings.append("ckpt_path was not used: no round of this run is the one that wrote it")
+    aim.require_met(lambda points: posterior.marginals(points).mean)
     refuse_branching_on_the_way(checked, lambda points: posterior.marginals(points).mean)
     warn_of_other_solutions(posterior)
     posterior.report.announce()

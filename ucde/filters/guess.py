@@ -12,6 +12,7 @@ from ucde.filters.prior import factorials
 from ucde.marginals import Array
 from ucde.problems.compiled import evaluate
 from ucde.problems.problem import Problem
+from ucde.problems.symbols import Term
 
 MET = 1e-9  # a condition's residual, relative to its terms
 
@@ -22,7 +23,7 @@ def first_guess(
     """The problem's guess or zero, plus the polynomials of the least degree with which that meets the conditions."""
     equations, units, span = conditions.equations, units_of(mesh), mesh[-1] - mesh[0]
     states = np.zeros((len(mesh), order + 1, equations.size))
-    for unknown in problem.guess:
+    for unknown in range(equations.size) if problem.sketch else problem.guess:
         for j, values in enumerate(_guessed(problem, unknown, parameters, mesh)[: order + 1]):
             states[:, j, unknown] = values * units**j / factorials(order + 1)[j]
     nodes, orders = mesh.searchsorted(conditions.positions), conditions.levels - equations.shifts[conditions.unknowns]
@@ -54,7 +55,10 @@ def _guessed(problem: Problem, unknown: int, parameters: Array, mesh: Array) -> 
     from scipy.interpolate import make_interp_spline  # slow to import, and few problems have a guess
 
     nodes, symbols = np.unique(mesh), [*problem.variable_symbols, *problem.parameter_symbols]
-    values = evaluate([problem.guess[unknown]], symbols, [nodes, *parameters])[:, 0]
+    if problem.sketch:
+        (values,) = problem.sketch.evaluate(nodes[:, None], [Term(unknown, (0,))])
+    else:
+        values = evaluate([problem.guess[unknown]], symbols, [nodes, *parameters])[:, 0]
     if not np.isfinite(values).all():
         raise SolveError(f"guess.{problem.unknowns[unknown]}: it is not finite everywhere in the domain")
     spline = make_interp_spline(nodes, values, min(5, len(nodes) - 1))

@@ -45,7 +45,7 @@ def _guess_of_another(problem: Problem, points: np.ndarray, levels: np.ndarray) 
     offset = f"({x} - {low:g})".replace("- -", "+ ") if low else x
     for amplitude, wave in product(AMPLITUDES, ("sin", "cos")):
         shape = f"{amplitude:g}*{wave}({np.pi / (high - low):.6g}*{offset})"
-        guess = {name: f"{level:g} + {shape}" if level else shape for name, level in zip(problem.unknowns, levels)}
+        guess = {name: f"{level:g} + {shape}" if level else shape for name, level in zip(problem.shown, levels)}
         source = {**problem.source, "guess": guess, "extrapolate": None}
         with suppress(UcdeError), np.errstate(all="ignore"):
             found = Solver(build_problem(source), SEARCH)()

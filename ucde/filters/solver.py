@@ -30,6 +30,11 @@ class Solver:
     def __init__(self, problem: Problem, settings: SolveSettings | None = None) -> None:
         if not problem.is_ode:
             raise InputError("`solve` takes equations in one variable; use `train` for a PDE")
+        if problem.kernels:
+            raise InputError(
+                f"equation `{problem.kernels[0].text:.70}`: `solve` takes no integral with a kernel of both variables, "
+                "unless that is a sum of products, as exp(s - t) is; use `train`"
+            )
         self.problem, self.settings = problem, settings or SolveSettings()
         self.equations = Equations(problem, solve_for_highest=problem.start is not None)
         is_filter = self.settings.scheme == "filter"

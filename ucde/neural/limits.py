@@ -13,10 +13,19 @@ def require_support(problem: Problem, settings: TrainSettings) -> None:
         "a shape": bool(problem.boundaries),
         "a condition on part of a side": any(condition.part is not None for condition in problem.conditions),
         "a curved interface": bool(problem.geometry and problem.geometry.interfaces),
-        "a coefficient that jumps inside a derivative": problem.has_materials,
+        "a coefficient that jumps inside a derivative, or dirac(...) in space": problem.has_materials,
+        "an unknown number or an integral": bool(problem.numbers),
         "a condition at a point or on an integral": bool(problem.anchors),
     }
-    if not (feature := next((name for name, is_present in features.items() if is_present), None)):
+    is_one_layer = not (problem.priors or settings.network_target or (settings.patches.depth or 1) > 1)
+    if problem.sketch and not is_one_layer and not problem.source.get("guess"):
+        raise InputError(
+            "solve_for: with another network, or with uncertain parameters, `train` needs a `guess` of the "
+            "eigenfunction; give one, or use `ucde solve`"
+        )
+    if problem.kernels:
+        _require_defaults("a kernel of both variables", settings)
+    if problem.is_ode or not (feature := next((name for name, is_present in features.items() if is_present), None)):
         return
     if not fits_patches(problem, len(problem.priors)):
         raise InputError(
@@ -26,6 +35,10 @@ def require_support(problem: Problem, settings: TrainSettings) -> None:
         raise InputError(
             f"a PDE with {feature} needs all its conditions in time at one end, and no second such variable"
         )
+    _require_defaults(f"a PDE with {feature}", settings)
+
+
+def _require_defaults(kind: str, settings: TrainSettings) -> None:
     others = {
         "network": settings.network != Patches(),
         "optimizer": settings.optimizer.name != "gauss_newton" or bool(settings.optimizer.epochs),
@@ -33,4 +46,4 @@ def require_support(problem: Problem, settings: TrainSettings) -> None:
     }
     for key in (key for key, is_other in others.items() if is_other):
         choice = "method=residual or method=ensemble" if key == "method" else f"the default {key}"
-        raise InputError(f"{key}: a PDE with {feature} is supported only with {choice}")
+        raise InputError(f"{key}: {kind} is supported only with {choice}")

@@ -151,7 +151,7 @@ def read_scope(source: Mapping[str, Any]) -> Scope:
 
 def scope_of(problem: Problem) -> Scope:
     """Only the relations tell which unknowns are complex, and which axis is time."""
-    inside = problem.on_shape(np.mean(problem.domain, axis=1)[None])[0].tolist()
+    inside = () if problem.is_ode else problem.on_shape(np.mean(problem.domain, axis=1)[None])[0].tolist()
     source, complex_ones = problem.source, complex_names(problem.unknowns)
     return _scope(source, _read_parameters(source), problem.time, complex_ones, inside)
 
@@ -201,16 +201,16 @@ def _scope(
 
 def read_functions(entry: Any, where: str, scope: Scope) -> dict[int, sympy.Expr]:
     """Expressions of the variables for some of the unknowns, by the unknown's index."""
-    names = [name for row in scope.unknowns if not row.startswith("im(") for name in complex_names([row]) or [row]]
-    if len(names) == 1 and isinstance(entry, str | int | float):
-        entry = {names[0]: entry}
-    functions = read_mapping(entry, where, f"{{{names[0]}: sin({scope.variables[0]})}}")
-    check_keys(functions, names, (), where)
+    wholes = complex_names(scope.unknowns)
+    if len(scope.unknowns) - len(wholes) == 1 and isinstance(entry, str | int | float):
+        entry = {(wholes or scope.unknowns)[0]: entry}
+    functions = read_mapping(entry, where, f"{{{(wholes or scope.unknowns)[0]}: sin({scope.variables[0]})}}")
+    check_keys(functions, [*wholes, *scope.unknowns], (), where)
     parameters = {name: meaning for name, meaning in scope.parameters.items() if name not in scope.sought}
     known, rows = replace(scope, unknowns=(), parameters=parameters), dict[str, sympy.Expr]()
     for name, text in functions.items():
-        function = parse(text, known, f"{where}.{name}", may_be_complex=name not in scope.unknowns)
-        rows |= {name: function} if name in scope.unknowns else dict(zip(part_names(name), parts(function)))
+        function = parse(text, known, f"{where}.{name}", may_be_complex=name in wholes)
+        rows |= dict(zip(part_names(name), parts(function))) if name in wholes else {name: function}
     return {scope.unknowns.index(name): function for name, function in rows.items()}
 
 

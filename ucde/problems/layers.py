@@ -46,7 +46,7 @@ def boundary_layers(problem: Problem, parameters: np.ndarray) -> Layers | None:
             return None
         chosen = widths[(misfits[level] <= SLACK * least + ROUNDING * least.sum()).argmax(axis=0), 0]
         (heights,) = _heights(problem, parameters, level, chosen[None])
-    guess = {name: _text(problem, level, pair, chosen) for name, pair in zip(problem.unknowns, heights)}
+    guess = {name: _text(problem, level, pair, chosen) for name, pair in zip(problem.shown, heights)}
     return Layers(build_problem({**problem.source, "guess": guess}), chosen)
 
 

@@ -12,6 +12,7 @@ import sympy
 from ucde.problems.priors import Prior
 from ucde.problems.scope import Flux
 from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
+from ucde.problems.terms.sketch import Sketch
 
 if TYPE_CHECKING:
     from ucde.problems.shapes.geometry import Geometry
@@ -99,7 +100,7 @@ class Problem:
     numbers: tuple[int, ...] = ()  # the hidden unknowns that stand for numbers. Each has its start as its `guess`
     constraints: tuple[Relation, ...] = ()  # of a PDE, which fix its numbers
     kernels: tuple["Kernel", ...] = ()
-    stops: tuple[float, ...] = ()  # of an ODE: positions between which its `guess` turns little
+    sketch: Sketch | None = None  # of an ODE's eigenfunction
 
     @property
     def shown(self) -> tuple[str, ...]:

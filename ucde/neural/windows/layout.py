@@ -15,9 +15,9 @@ from ucde.neural.solution import Solution
 from ucde.neural.window import Window
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.problem import Problem
+from ucde.problems.terms.sketch import graded
 
 BROAD_UNITS = 12  # span the whole domain, for the smooth part of the solution
-GRADE = 0.3  # how fast the local length may grow with the distance from a layer
 UNITS_PER_TURN = 5.0  # how many neighbours a unit's turn spans
 POINTS_PER_UNIT = 2
 
@@ -40,7 +40,7 @@ class Layout:
             with np.errstate(all="ignore"):
                 turns = np.sqrt(np.ptp(values) / np.abs(bends))
             lengths = np.where((turns > 0) & (turns < lengths), turns, lengths)
-        return cls(positions, _graded(positions, lengths), breaks)
+        return cls(positions, graded(positions, lengths), breaks)
 
     @cached_property
     def distance(self) -> np.ndarray:
@@ -60,7 +60,7 @@ class Layout:
         positions, rates = np.r_[low, nodes, high], np.maximum(np.sqrt(bends), kinks).max(axis=0)
         needed = 1 / np.maximum(np.interp(positions, nodes, rates), 1 / (high - low))
         lengths = np.minimum(needed, 2 * np.interp(positions, self.positions, self.lengths))
-        return Layout(positions, _graded(positions, lengths), self.breaks)
+        return Layout(positions, graded(positions, lengths), self.breaks)
 
     def collocation(self, context: Context, window: Window) -> Collocation:
         scheme, count = gauss(3), context.settings.collocation.points or POINTS_PER_UNIT * window.network.widths[1]
@@ -83,10 +83,3 @@ class Layout:
         slopes = np.r_[(ahead - behind) / (UNITS_PER_TURN * spans * reach), np.ones(broad)]
         slopes *= rng.choice([-1, 1], width) * rng.uniform(0.6, 1.4, width)
         return context.with_network(window, [width], centres[:, None], slopes[:, None])
-
-
-def _graded(positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The largest lengths below these that grow by at most `GRADE` per unit of distance."""
-    slope = GRADE * (positions - positions[0])
-    rising = np.minimum.accumulate(lengths - slope) + slope
-    return np.minimum.accumulate((rising + slope)[::-1])[::-1] - slope

@@ -23,6 +23,7 @@ from ucde.neural.window import Window
 from ucde.neural.windows.layout import Layout
 from ucde.problems.poles import crosses_pole
 from ucde.problems.symbols import Term
+from ucde.problems.terms.sketch import Sketch
 
 FIRST_WIDTH, MAX_WIDTH = 40, 700
 UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
@@ -40,6 +41,8 @@ class TwoPoint(Adaptive[Trained]):
         self.probe = gauss(2).points(self.layout.positions)[:, None]
         check_finite(whole, self.probe)
         self.start = replace(whole, scales=natural_scales(whole, self.probe))
+        if problem.sketch:
+            self.start = replace(whole, scales=rms(problem.sketch.evaluate(self.probe, whole.value_terms)))
         self.sizes = self.first_sizes = np.maximum(rms(whole.lift(self.probe, whole.value_terms)), self.start.scales)
         self.is_linear = all(compiled(problem, part).is_linear for part in (problem.equations, problem.conditions))
         self.residual = np.inf
@@ -53,6 +56,8 @@ class TwoPoint(Adaptive[Trained]):
         collocation = layout.collocation(context, window)
         if best and best.relative < RIGHT_CURVE and not self.is_linear:
             window = _continuing(window, best.solution.windows[0], collocation.points)
+        elif problem.sketch:
+            window = _continuing(window, problem.sketch, collocation.points)
         elif number % 3 and not self.is_linear:
             window = yield from _from_simplest(context, window, collocation, self.sizes, ratio=2 ** (1 / number))
         for _ in range(2):  # again if the unknowns turn out far smaller than assumed
@@ -110,8 +115,8 @@ def _from_simplest(
     return window
 
 
-def _continuing(window: Window, earlier: Window, points: np.ndarray) -> Window:
-    """The window with the output weights that come nearest to an earlier round's network."""
+def _continuing(window: Window, earlier: Window | Sketch, points: np.ndarray) -> Window:
+    """The window with the output weights that come nearest to an earlier round's network, or to a sketch."""
     stencil, trained = window.stencil(points, window.value_terms), window.network.counts[-1]
     units = window.weights.new_tensor(np.where(window.scales > 0, window.scales, 1))[:, None]
     wanted = (window.weights.new_tensor(earlier.evaluate(points, window.value_terms)) - stencil.offset) / units

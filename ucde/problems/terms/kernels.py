@@ -83,7 +83,7 @@ class Kernel:
 
 def _breaks(problem: Problem, parts: list[sympy.Expr], low: float, high: float) -> np.ndarray:
     """Each side of zero is searched by itself, since a kernel may be singular there."""
-    alone = replace(problem, equations=tuple(Relation("", part) for part in parts), conditions=(), kernels=(), stops=())
+    alone = replace(problem, equations=tuple(Relation("", part) for part in parts), conditions=(), kernels=())
     if not features_of(alone).known:
         return np.empty(0)
     gap = END_SLACK * (high - low)

@@ -1,6 +1,6 @@
 """Integrals, values at places and unknown numbers, as hidden unknowns with equations of their own.
 
-Along an axis, an integral of f is read from F with F' = f, and a value at a place from C with C' = 0.
+Along an axis, an integral of f is read from F with F' = f. A number or a value at a place is carried as a constant.
 """
 
 from collections.abc import Callable, Mapping
@@ -36,17 +36,27 @@ class _Rewriting:
         self.problem, self.fixed, self.text, self.where = problem, fixed, "", ""
         self.equations, self.conditions = list[Relation](), list[Relation]()  # those that are added
         self.made: dict[tuple, Term] = {}
-        self.constants = set(problem.numbers)  # the unknowns that are the same everywhere
+        self.tilts: dict[int, sympy.Expr] = {}  # by number
 
     def result(self) -> Problem:
         problem = self.problem
         for number in problem.numbers:
-            self.equations.append(Relation("solve_for", Term(number, (1,)).symbol, is_added=True))
+            self.tilt(number)
         equations = [self.rewritten("equation", *each, self.local) for each in enumerate(problem.equations, 1)]
         conditions = [self.rewritten("condition", *each, self.placed) for each in enumerate(problem.conditions, 1)]
         return replace(
             self.problem, equations=(*equations, *self.equations), conditions=(*conditions, *self.conditions)
         )
+
+    def tilt(self, number: int) -> None:
+        """Its unknown starts at the number and then rises, since errors are judged by a size that must not be zero."""
+        problem, x = self.problem, variable_symbol(0)
+        (low, high), start = problem.domain[0], problem.guess[number]
+        is_part = problem.unknowns[number].startswith("im(")
+        size = abs(start) + (abs(problem.guess[number - 1].subs(x, low)) if is_part else 0) or 1
+        self.tilts[number] = size / (high - low) * (x - low)
+        self.equations.append(Relation("solve_for", Term(number, (1,)).symbol - size / (high - low), is_added=True))
+        self.problem = replace(problem, guess={**problem.guess, number: start + self.tilts[number]})
 
     def rewritten(self, noun: str, number: int, relation: Relation, function: Callable) -> Relation:
         if not relation.residual.has(Functional) and (noun == "condition" or not relation.places):
@@ -86,7 +96,7 @@ class _Rewriting:
     def local(self, expression: sympy.Expr) -> sympy.Expr:
         """In terms at the running point."""
         readings = replaced(with_readings(expression), Functional, self.integrated)
-        return replaced(readings, Reading, lambda reading: self.held(reading).symbol)
+        return replaced(readings, Reading, self.held)
 
     def placed(self, expression: sympy.Expr) -> sympy.Expr:
         """A condition in terms at places."""
@@ -105,27 +115,37 @@ class _Rewriting:
             self.fail("an integral in a condition needs fixed limits, and no other variable than its own")
         return result
 
-    def held(self, reading: Reading) -> Term:
-        """The term that has the reading's value everywhere."""
-        term = reading.term
-        for axis, position in enumerate(reading.coordinates):
-            if position != variable_symbol(axis) and term.unknown not in self.constants:
-                term = self.constant(term, self.place(axis, position))
-        return term
+    def held(self, reading: Reading) -> sympy.Expr:
+        """What has the reading's value everywhere."""
+        term, moved = reading.term, [(a, at) for a, at in enumerate(reading.coordinates) if at != variable_symbol(a)]
+        if term.unknown in self.tilts:
+            return term.symbol - self.tilts[term.unknown]
+        if moved and self.problem.is_ode:
+            return self.raised(term, self.place(*moved[0])).symbol - term.symbol
+        for axis, position in moved:
+            term = self.constant(term, self.place(axis, position))
+        return term.symbol
+
+    def raised(self, term: Term, place: Place) -> Term:
+        """The term plus its value at the place. The value alone is often zero, which is no size to judge errors by."""
+        if (term, place) not in self.made:
+            total = self.added("value", (term, place))
+            slopes = total.derivative(0).symbol - term.derivative(0).symbol
+            self.require(slopes, total.moved(place), 2 * term.moved(place).symbol)
+        return self.made[term, place]
 
     def constant(self, term: Term, place: Place) -> Term:
+        """Of a PDE: the term at the place, which is the same all along that axis."""
         if (term, place) in self.made:
             return self.made[term, place]
         axis, (low, high) = place.axis, self.problem.domain[place.axis]
-        if not self.problem.is_ode and low < place.position < high:  # a PDE has conditions on its sides only
+        if low < place.position < high:  # conditions lie on the sides only
             sifted = term.symbol * dirac(variable_symbol(axis) - place.position)
             return self.constant(self.antiderivative(sifted, Place(axis, low)), Place(axis, high))
-        if self.problem.boundaries:
+        if self.problem.boundaries and axis != self.problem.time:
             self.fail("on a shape, a PDE in time cannot read its unknowns elsewhere in space")
         constant = self.added("value", (term, place))
         self.require(constant.derivative(axis).symbol, constant.moved(place), term.moved(place).symbol)
-        if self.problem.is_ode:
-            self.constants.add(constant.unknown)
         return constant
 
     def antiderivative(self, integrand: sympy.Expr, origin: Place, rate: sympy.Expr = sympy.S.Zero) -> Term:
@@ -204,7 +224,9 @@ class _Rewriting:
                 self.fail("the limits of an integral must be known, not solved for")
             if any(each.has(variable_symbol(0)) for each in readings) or body.atoms(Functional) - {*readings}:
                 self.fail("an unknown or an integral that is not read at the index must be a factor of the integrand")
-            local = body.xreplace({reading: term.symbol for reading, term in readings.items()})
+            local = body.xreplace(
+                {each: value.xreplace({variable_symbol(0): index}) for each, value in readings.items()}
+            )
             term = self.added("kernel", key)
             kernel = Kernel.of(self.text, term, local, index, low, high, self.fixed)
             check_kernel(self.problem, kernel, self.fail)
