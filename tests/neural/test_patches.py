@@ -329,3 +329,26 @@ def test_no_flux_leaks_through_a_thin_patch():
 
     strip = "1e5*heaviside(0.5e-5 - abs(x - 0.3))*sin(pi*y)"
     check(ucde.train(pde(SQUARE, [f"u_xx + u_yy + {strip} = 0"], sides(0)), tolerance=1e-4), truth, 1e-4)
+
+
+def test_unknowns_that_are_zero_everywhere_are_not_resolved_down_to_rounding():
+    decaying = "sin(pi*y)*exp(-pi^2*t)"
+    conditions = [
+        f"u(t=0) = {decaying}",
+        f"u(x=0) = {decaying}",
+        "p(x=2) = 0",
+        "v(t=0) = 0",
+        "v(x=0) = 0",
+        "v(x=2) = 0",
+    ]
+    channel = pde(
+        {"t": [0, 0.2], "x": [0, 2], "y": [0, 1]},
+        ["u_t + p_x = u_xx + u_yy", "v_t + p_y = v_xx + v_yy", "u_x + v_y = 0"],
+        [*conditions, *sides(0, "y"), *sides(0, "y", "v")],
+        ["u", "v", "p"],
+    )
+    posterior = ucde.train(channel, tolerance=1e-5)
+    found = posterior.predict([[0.1, 1, 0.5]]).set_index("unknown")
+    assert (abs(found["mean"] - [np.exp(-(np.pi**2) / 10), 0, 0]) < 3 * found["std"]).all()
+    assert posterior.report.metrics["stage1/windows"] < 20
+    assert not posterior.report.warnings

@@ -120,7 +120,7 @@ class Adaptation(Adaptive[Outcome]):
             if space.time is not None and self.is_unsized and fit.error < 1:
                 # A solution that starts from rest has no size of its own yet.
                 self.floors, self.is_unsized = np.maximum(self.floors, 0.1 * fit.own_sizes), not fit.own_sizes.any()
-            is_settled = fit.is_settled or (fitter.is_linear and math.isfinite(fit.error))
+            is_settled = fit.is_settled or fit.error < (math.inf if fitter.is_linear else self.target)
             if space.time is None and not is_settled and fit.remaining > ASTRAY and not self.is_continued:
                 self.is_continued = True
                 start = (yield from continued(fitter, Field.nearest(self.guess, cover, self.basis))) or fit.field

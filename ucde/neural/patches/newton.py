@@ -18,6 +18,7 @@ CONTRACTION = 0.25  # of the steps, above which a new factorisation pays
 SETTLED = 0.02  # of the residual: a step this small changes the error by little
 STALLED, NO_GAIN = 0.2, 1e-3  # the same once a step gains less than this share: a cut patch's last modes only creep
 ROUNDING = 1e-13  # of a step, relative to the unknowns' sizes
+ENOUGH = 0.01  # of the residual's target: a smaller change is not worth a step
 HALVINGS = 5
 
 
@@ -102,11 +103,11 @@ class PatchDescent(LeastSquares):
     optimizer: BlockGaussNewton
 
     def __init__(
-        self, system: System, start: Tensor, sizes: np.ndarray, enough: float, epochs: int = MAX_STEPS
+        self, system: System, start: Tensor, sizes: np.ndarray, target: float, epochs: int = MAX_STEPS
     ) -> None:
         model = Weights(start)
         super().__init__(model, BlockGaussNewton(model.weights, system, sizes), epochs, system.budget)
-        self.enough = enough
+        self.target = target
 
     def progress(self) -> dict[str, Any]:
         return super().progress() | {"remaining": self.optimizer.remaining}
@@ -123,18 +124,19 @@ class PatchDescent(LeastSquares):
         optimizer.step()
         self.taken += 1
         state = self.optimizer
-        self.is_stuck = state.has_failed
-        is_creeping = state.system.cover.is_cut.any() and state.loss > (1 - NO_GAIN) * before
-        share = STALLED if is_creeping else SETTLED
-        self.history.append(state.remaining / max(share * state.level, self.enough, ROUNDING))
+        is_creeping = state.loss > (1 - NO_GAIN) * before
+        # Rounding may keep a weakly held unknown moving, such as a pressure in a short slab.
+        self.is_stuck = state.has_failed or (is_creeping and state.level < self.target and not state.system.is_exact)
+        share = STALLED if is_creeping and state.system.cover.is_cut.any() else SETTLED
+        self.history.append(state.remaining / max(share * state.level, ENOUGH * self.target, ROUNDING))
         return self.values()
 
     def values(self) -> Values:
         return {"loss": self.optimizer.level**2}
 
 
-def solve(system: System, start: Tensor, sizes: np.ndarray, enough: float) -> Training[tuple[Tensor, bool, float]]:
-    """The coefficients, and whether they settled. A change of less than `enough` is not worth a step."""
-    descent = PatchDescent(system, start, sizes, enough)
+def solve(system: System, start: Tensor, sizes: np.ndarray, target: float) -> Training[tuple[Tensor, bool, float]]:
+    """The coefficients, and whether they settled, and how far they may still be from their limit."""
+    descent = PatchDescent(system, start, sizes, target)
     coefficients, history = yield from descent.round(system, start, math.inf, lambda history: history[-1] <= 1)
     return coefficients, history[-1] <= 1, descent.optimizer.remaining

@@ -87,9 +87,7 @@ class Fitter:
         for _ in range(3):
             if system.factorisation and not _are_alike(sizes, system.sizes):
                 system.factorisation = None
-            coefficients, is_settled, remaining = yield from solve(
-                system, field.coefficients, sizes, enough=0.01 * target
-            )
+            coefficients, is_settled, remaining = yield from solve(system, field.coefficients, sizes, target)
             field = levelled(space, Field(start.cover, self.basis, coefficients), system.anchors)
             assumed, sizes = sizes, sizes_of(space, field, floors)
             if _are_alike(sizes, assumed):

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.space import Space
@@ -55,27 +56,22 @@ class Sample:
         )
 
 
-def driven_sizes(space: Space, field: Field, sample: Sample, sizes: np.ndarray) -> np.ndarray:
-    """How large the other unknowns could make each one, through the equations that lead with it. 0 if they cannot."""
-    problem = space.problem
-    if len(sizes) == 1:
-        return np.zeros(1)
+def _gains(space: Space, field: Field, sample: Sample) -> np.ndarray:
+    """As (unknowns, unknowns): how large one unit of the second could make the first, through the first's equation.
+
+    Equations go to unknowns so that the product of their couplings is largest. Then no loop has a gain above one.
+    """
+    problem, count = space.problem, len(space.problem.unknowns)
     equations, some = compiled(problem, problem.equations), slice(None, None, len(sample.patches) // MOST_POINTS + 1)
     terms = field.evaluate(sample.positions[some], equations.terms, sample.patches[some])
     slopes = np.nan_to_num(equations.linearise(space.inputs(sample.positions[some]), terms)[1], posinf=0, neginf=0)
-    per_unit = equations.term_sizes(np.ones(len(sizes)), space.lengths[: space.variables])[equations.columns]
-    owners, orders = (
-        equations.unknowns[equations.columns],
-        np.array([sum(t.orders) for t in equations.terms])[equations.columns],
-    )
-    weights = sample.weights[some]
-    coupling, highest = np.zeros((2, equations.count, len(sizes)))
-    np.add.at(coupling, (equations.rows, owners), np.abs(slopes) @ weights / weights.sum() * per_unit)
-    np.maximum.at(highest, (equations.rows, owners), orders + 1)
-    others = (coupling * sizes) @ (1 - np.eye(len(sizes)))
-    does_drive = (highest == highest.max(axis=0)) & (others > 0) & (coupling > 0)
-    driven = np.where(does_drive, others / np.where(does_drive, coupling, 1), np.inf).min(axis=0)
-    return np.where(np.isfinite(driven), driven, 0)
+    per_unit = equations.term_sizes(np.ones(count), space.lengths[: space.variables])[equations.columns]
+    strengths = np.average(np.abs(slopes), axis=1, weights=sample.weights[some]) * per_unit
+    couplings = np.zeros((equations.count, count))
+    np.add.at(couplings, (equations.rows, equations.unknowns[equations.columns]), strengths)
+    _, own = linear_sum_assignment(np.log(couplings.T.clip(1e-300, 1e300)), maximize=True)
+    leading = couplings[own].diagonal()[:, None]
+    return np.divide(couplings[own], leading, out=np.eye(count), where=leading > 0)
 
 
 def sizes_of(space: Space, field: Field, floors: np.ndarray) -> np.ndarray:
@@ -84,9 +80,10 @@ def sizes_of(space: Space, field: Field, floors: np.ndarray) -> np.ndarray:
     sizes = np.fmax(sample.rms(field.values(sample.positions, sample.patches)), floors)
     sizes = np.where(np.isfinite(sizes), sizes, 0)
     sizes[0] += not sizes.any()
-    for _ in sizes[1:]:
-        driven = driven_sizes(space, field, sample, sizes)
-        sizes = np.where(sizes > 0, np.maximum(sizes, AT_REST * driven), driven)
-        if sizes.all():
-            break
+    if len(sizes) == 1:
+        return sizes
+    gains, driven = _gains(space, field, sample), sizes
+    for _ in sizes[1:]:  # along chains of any length
+        driven = (gains * driven).max(axis=1)
+    sizes = np.where(sizes > 0, np.maximum(sizes, AT_REST * driven), driven)
     return np.where(sizes > 0, sizes, sizes.max())
