@@ -61,9 +61,14 @@ class Context:
             return replace(window, weights=weights), history
         layer = OutputLayer(objective, window.weights, damping.floor)
         self.budget.spend_on(objective.cost, 3)
+        return (yield from self.fit_layer(layer, window, objective.initial, damping, stop))
+
+    def fit_layer(
+        self, layer: OutputLayer, window: Window, initial: float, damping: Damping, stop: Stop
+    ) -> Training[tuple[Window, list[float]]]:
         self.budget.spend(flops=layer.setup_flops)
         descent = GaussNewtonDescent(layer.start, self.budget, damping)
-        change, history = yield from descent.round(layer, layer.start, objective.initial, stop)
+        change, history = yield from descent.round(layer, layer.start, initial, stop)
         return replace(window, weights=layer.weights_at(change)), history
 
     def estimate(self, solution: Solution) -> Estimate:

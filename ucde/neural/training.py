@@ -15,6 +15,7 @@ from ucde.neural.error.correction import refuse_narrow_features
 from ucde.neural.error.estimate import fits_patches, saved_estimate
 from ucde.neural.error.patches import PatchEstimate
 from ucde.neural.focus import Focus
+from ucde.neural.kernels.training import KernelTwoPoint
 from ucde.neural.model import Model
 from ucde.neural.models.building import build_network
 from ucde.neural.optimizers.budget import GPU_SPEED, Budget
@@ -23,6 +24,7 @@ from ucde.neural.patches.adaptation import DEGREES, Adaptation
 from ucde.neural.patches.basis import Units
 from ucde.neural.patches.retraining import retrain_patches
 from ucde.neural.patches.solution import PatchSolution
+from ucde.neural.patches.spectrum import with_numbers
 from ucde.neural.refinement import Refinement
 from ucde.neural.scaling import check_finite
 from ucde.neural.solution import Solution
@@ -155,7 +157,8 @@ def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tu
         return whole.lift(space.inputs(positions), whole.value_terms)
 
     mesh = space.first_mesh(context.rng if is_varied else None)
-    passes = Adaptation(space, basis, (layout or context).budget, guess, settings.transform.weight, mesh).run(
+    adaptation = with_numbers if space.problem.numbers else Adaptation
+    passes = adaptation(space, basis, (layout or context).budget, guess, settings.transform.weight, mesh).run(
         context.tolerance
     )
     outcome = finish(passes) if layout else (yield from passes)
@@ -173,7 +176,7 @@ def _on_windows(context: Context, whole: Window) -> Training[tuple[Model, Estima
     is_shallow = len(problem.inputs) == 1 and not settings.network_target and (settings.patches.depth or 1) == 1
     if settings.network_target or (problem.start is None and not is_shallow):
         return (yield from Refinement(context, whole).run(context.tolerance))
-    windows = Marching if problem.start is not None else TwoPoint
+    windows = Marching if problem.start is not None else KernelTwoPoint if problem.kernels else TwoPoint
     if not (layout := _layout_context(context, problem)):
         return (yield from windows(context, whole).run(context.tolerance))
     laid_out, estimate = finish(windows(layout, whole).run(context.tolerance))

@@ -10,8 +10,9 @@ from scipy import ndimage
 from ucde.errors import SolveError
 from ucde.neural.error.base import Estimate
 from ucde.neural.error.field import SINGULAR_RESPONSE, ErrorField, interpolate
-from ucde.neural.error.ode import solve_ode_error
+from ucde.neural.error.ode import Linearisation, solve_ode_error
 from ucde.neural.error.signed import CellPolynomials
+from ucde.neural.kernels.error import KernelLinearisation
 from ucde.neural.solution import Solution
 from ucde.posterior import State
 from ucde.problems.diagnoses import singular_linearisation
@@ -69,7 +70,9 @@ def estimate_ode_error(solution: Solution, box: Box | None = None, uncertain: np
     typical = np.where(scales > 0, scales, scales.max() or 1.0)
     try:
         with np.errstate(all="ignore"):
-            field = solve_ode_error(solution, *box[0], uncertain, typical)
+            field = solve_ode_error(
+                solution, *box[0], uncertain, typical, KernelLinearisation if problem.kernels else Linearisation
+            )
     except (RuntimeError, np.linalg.LinAlgError):  # an exactly singular matrix
         raise SolveError(singular_linearisation(problem)) from None
     if box == problem.domain and field.response > SINGULAR_RESPONSE:

@@ -24,7 +24,7 @@ MAX_PASSES = 14
 ENTRIES_PER_CHUNK = 4_000_000
 
 
-class _Linearisation:
+class Linearisation:
     """On one mesh. States are scaled by `sizes` and the domain's length, and inside a cell by its width."""
 
     def __init__(self, solution: Solution, edges: np.ndarray, uncertain: np.ndarray, sizes: np.ndarray) -> None:
@@ -61,6 +61,13 @@ class _Linearisation:
         self.to_end = np.zeros((count, count + len(sizes) * NODES))
         for a, m, columns in zip(starts, self.orders, self.columns):
             self.to_end[a : a + m, columns] = self.patterns[m][1]
+
+    @property
+    def is_linear(self) -> bool:
+        return self.equations.is_linear and self.conditions.is_linear
+
+    def residuals_at(self, terms: np.ndarray) -> np.ndarray:
+        return self.equations.linearise(self.points, terms[self.used])[0]
 
     def _condense(self, forcing: np.ndarray, cells: slice) -> np.ndarray:
         """Each cell's unknowns as an affine map of its scaled state: (cells, unknowns, state + 1)."""
@@ -173,13 +180,18 @@ def starting_mesh(solution: Solution, low: float, high: float, uncertain: np.nda
 
 
 def solve_ode_error(
-    solution: Solution, low: float, high: float, uncertain: np.ndarray, sizes: np.ndarray
+    solution: Solution,
+    low: float,
+    high: float,
+    uncertain: np.ndarray,
+    sizes: np.ndarray,
+    linearisation: type[Linearisation] = Linearisation,
 ) -> ErrorField:
     edges = starting_mesh(solution, low, high, uncertain)
     is_smooth = solution.windows[0].network.is_smooth  # if not, a kink is a residual that no point sees
     limit = 3 * len(edges) + 60_000 // (10 + len(sizes) ** 2)
     for remaining in reversed(range(MAX_PASSES)):
-        system = _Linearisation(solution, edges, uncertain, sizes)
+        system = linearisation(solution, edges, uncertain, sizes)
         terms, at_places = system.solve(system.residuals, system.misfits, 0.0 if is_smooth else system.jumps)
         error, values = system.of_unknowns(terms), system.of_unknowns(system.at_nodes)
         rough = system.roughness(error)
@@ -192,8 +204,8 @@ def solve_ode_error(
             break
         edges = np.interp(np.arange(pieces.sum() + 1), np.r_[0, np.cumsum(pieces)], edges)
     second_terms = np.zeros_like(terms)
-    if not (system.equations.is_linear and system.conditions.is_linear):
-        left_out = system.equations.linearise(system.points, (system.at_nodes + terms)[system.used])[0]
+    if not system.is_linear:
+        left_out = system.residuals_at(system.at_nodes + terms)
         misfits = system.conditions.linearise(system.one_point, system.at_places + at_places)[0]
         # Where the corrected curve leaves the equation's range, as under a root, all of the residual is in doubt.
         second_terms = system.solve(np.where(np.isfinite(left_out), left_out, system.residuals), misfits)[0]

@@ -1,6 +1,7 @@
 """A PDE on patches: fit, estimate and adapt, in one piece if it is steady and else slab after slab."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,13 +58,20 @@ class Adaptation(Adaptive[Outcome]):
     patience = 1
 
     def __init__(
-        self, space: Space, basis: Basis, budget: Budget, guess: Values, weight: float = 1.0, mesh: Mesh | None = None
+        self,
+        space: Space,
+        basis: Basis,
+        budget: Budget,
+        guess: Values,
+        weight: float = 1.0,
+        mesh: Mesh | None = None,
+        fitter: Callable[..., Fitter] = Fitter,
     ) -> None:
         """`weight` is that of the conditions."""
         self.space, self.basis, self.budget, self.guess = space, basis, budget, guess
         self.first_mesh = mesh or space.first_mesh()
-        self.fitter = Fitter(space, basis, budget, weight)
-        self.checker = Fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
+        self.fitter = fitter(space, basis, budget, weight)
+        self.checker = fitter(space, polynomials(basis.axes, DEGREES[basis.axes][1], basis.device), budget, weight)
         self.slabs, self.target, self.asked, self.cost = list[Slab](), 0.0, 0.0, 0.0  # of the pass at hand
         self.is_capped = False  # whether the budget has limited a slab
         self.slab_began = 0.0  # what was spent before the slab at hand
@@ -104,7 +112,7 @@ class Adaptation(Adaptive[Outcome]):
         assert isinstance(fit, Fit)
         self.fitter.system = None  # frees its memory
         self.slabs = checked(self.checker, fit, None)
-        if fit.error < MAX_TARGET:
+        if fit.error < MAX_TARGET and not space.problem.numbers:
             self.slabs = [probed(self.checker, self.slabs[0])]
 
     def _resolved(

@@ -93,7 +93,7 @@ class Fitter:
             if _are_alike(sizes, assumed):
                 break
         self.cost = self.cost if self.reuses else self.budget.spent - began
-        (misfits, gains), shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
+        (misfits, gains), shares = system.misfits(field.coefficients, sizes), shares_of(space, field.cover)
         gains = np.maximum(gains * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
         errors = misfits * np.sqrt(discount * shares) * gains
         return Fit(field, sizes, misfits, errors, is_settled, remaining)
@@ -126,7 +126,7 @@ def _are_alike(sizes: np.ndarray, others: np.ndarray) -> bool:
     return bool(np.all((sizes < RESCALED * others) & (others < RESCALED * sizes)))
 
 
-def _shares(space: Space, cover: Cover) -> np.ndarray:
+def shares_of(space: Space, cover: Cover) -> np.ndarray:
     return (2 * cover.half_widths / space.lengths)[:, space.is_spatial].prod(axis=1)
 
 

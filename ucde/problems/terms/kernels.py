@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NoReturn
 
 import numpy as np
@@ -12,12 +12,15 @@ from ucde.problems.breaks import features_of, jumps, pulses
 from ucde.problems.compiled import evaluate
 from ucde.problems.definitions import END_SLACK
 from ucde.problems.functions import dirac
+from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.slopes import slope
 from ucde.problems.symbols import Term, terms_in, variable_symbol, with_values
 
 X, OFFSET = variable_symbol(0), sympy.Symbol("offset")  # the index less the variable, which is exact near zero
 PROBES = np.array([0.0, 0.13, 0.37, 0.59, 0.81, 1.0])  # shares of the domain
 MAX_KERNELS = 8
+CLOSING, CLOSING_STEPS = 0.4, 56  # the ratio of the cells towards a singular diagonal, and how many there are
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Kernel:
         return terms_in([self.body])
 
     @cached_property
-    def _parts(self) -> dict[str, list[sympy.Expr]]:
+    def parts(self) -> dict[str, list[sympy.Expr]]:
         """Its factors and switches that hold no unknown, by what they vary with. Each is written in X."""
         found: dict[str, list[sympy.Expr]] = {"line": [self.low, self.high], "offset": [], "both": []}
 
@@ -74,11 +77,33 @@ class Kernel:
     @property
     def along_line(self) -> list[sympy.Expr]:
         """The parts that vary with the variable alone, or with the index alone."""
-        return self._parts["line"]
+        return self.parts["line"]
 
-    def offsets(self, problem: Problem, reach: float) -> np.ndarray:
-        """Those at which the kernel has a step or a kink, or that lie across a narrow pulse."""
-        return _breaks(problem, self._parts["offset"], -reach, reach)
+    @cached_property
+    def is_linear(self) -> bool:
+        return is_linear([Relation(self.text, self.body)])
+
+    def row(self, problem: Problem) -> int:
+        """Of the equation that holds its place."""
+        return [each.residual for each in problem.equations].index(Term(self.unknown, (1,)).symbol)
+
+    def offsets(self, problem: Problem, depth: int) -> np.ndarray:
+        """Zero, and those of its steps, kinks and narrow pulses. They close in on a singular zero, by `depth`."""
+        return np.r_[0, _offsets(self, problem), np.outer([-1, 1], self._closing_in(problem, depth)).ravel()]
+
+    def _closing_in(self, problem: Problem, depth: int) -> np.ndarray:
+        """Only if the kernel or its slope is not finite at zero."""
+        (low, high), symbols = problem.domain[0], [X, OFFSET, *(term.symbol for term in self.terms)]
+        point = [low + (high - low) * PROBES[1:-1], 0.0, *(1.0 for _ in self.terms)]
+        if np.isfinite(evaluate([self.body, slope(self.body, OFFSET)], symbols, point)).all():
+            return np.empty(0)
+        return (high - low) * CLOSING ** np.arange(1, depth * CLOSING_STEPS)
+
+
+@lru_cache(maxsize=16)
+def _offsets(kernel: Kernel, problem: Problem) -> np.ndarray:
+    reach = np.ptp(problem.extent[0])
+    return _breaks(problem, kernel.parts["offset"], -reach, reach)
 
 
 def _breaks(problem: Problem, parts: list[sympy.Expr], low: float, high: float) -> np.ndarray:
@@ -103,8 +128,8 @@ def check_kernel(problem: Problem, kernel: Kernel, fail: Callable[[str], NoRetur
     ends = evaluate([kernel.low, kernel.high], [X], [x]) + x[:, None]
     if not (np.abs(ends - np.clip(ends, low, high)) <= END_SLACK * (high - low)).all():
         fail(f"the limits of an integral leave the domain [{low:g}, {high:g}]; delays are not supported")
-    for position in low + (high - low) * PROBES if kernel._parts["both"] else ():
-        parts = [part.xreplace({X: sympy.Float(position), OFFSET: X}) for part in kernel._parts["both"]]
+    for position in low + (high - low) * PROBES if kernel.parts["both"] else ():
+        parts = [part.xreplace({X: sympy.Float(position), OFFSET: X}) for part in kernel.parts["both"]]
         first, last = sorted(float(with_values(end, {X: position})) for end in (kernel.low, kernel.high))
         if first < last and len(_breaks(problem, parts, first, last)):
             fail("a step or a narrow pulse in a kernel must depend on one variable, or on the difference of the two")

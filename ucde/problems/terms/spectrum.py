@@ -11,7 +11,7 @@ import sympy
 from scipy import optimize, sparse
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs, splu
 
-from ucde.errors import InputError, SolveError
+from ucde.errors import NOT_UNIQUE, InputError, SolveError
 from ucde.problems.breaks import jumps, pulses
 from ucde.problems.build import build_problem
 from ucde.problems.complex_values import complex_names, part_names
@@ -39,6 +39,7 @@ AMPLITUDES = 10.0 ** np.arange(-12, 13)
 class _Mode:
     value: complex
     vector: np.ndarray  # complex
+    is_double: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,11 @@ def aimed(problem: Problem) -> Aim:
     equations = [each for each in problem.equations if any(t.unknown not in problem.numbers for t in each.terms)]
     pencil, modes = _resolved(problem, equations, kept)
     nearest = modes[0]
+    if nearest.is_double and is_linear:
+        raise SolveError(
+            f"{NOT_UNIQUE}: the eigenvalue near {_text(nearest.value)} has several eigenfunctions, as far as seven "
+            "digits show; choose one by conditions of symmetry, on half the domain"
+        )
     if len(problem.numbers) == 1 and nearest.value.imag:
         raise SolveError(
             f"the eigenvalue nearest to the starting value is complex, near {_text(nearest.value)}; start from a "
@@ -153,6 +159,7 @@ def _modes(pencil: Pencil, start: complex) -> list[_Mode]:
     """If the number does not enter linearly, as k does in k^2*u, each is followed until it settles."""
     problem, modes = pencil.problem, _linearised(pencil, start, CANDIDATES)
     symbols = [Term(each, (0,)).symbol for each in problem.numbers]
+    is_double = sum(abs(mode.value - modes[0].value) <= SETTLED * abs(mode.value) for mode in modes) > len(symbols)
     if any(slope(slope(each.residual, s), s) != 0 for each in pencil.equations for s in symbols) or any(
         term.unknown in problem.numbers for each in pencil.conditions for term in each.terms
     ):
@@ -164,7 +171,7 @@ def _modes(pencil: Pencil, start: complex) -> list[_Mode]:
             distinct.append(mode)
     if not distinct:
         raise SolveError("no eigenvalue was found near the starting value; start from another")
-    return distinct
+    return [replace(distinct[0], is_double=is_double), *distinct[1:]]
 
 
 def _followed(pencil: Pencil, mode: _Mode) -> _Mode | None:
