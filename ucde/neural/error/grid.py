@@ -73,6 +73,8 @@ def estimate_ode_error(solution: Solution, box: Box | None = None, uncertain: np
             field = solve_ode_error(
                 solution, *box[0], uncertain, typical, KernelLinearisation if problem.kernels else Linearisation
             )
+    except SolveError:
+        raise
     except (RuntimeError, np.linalg.LinAlgError):  # an exactly singular matrix
         raise SolveError(singular_linearisation(problem)) from None
     if box == problem.domain and field.response > SINGULAR_RESPONSE:

@@ -27,6 +27,8 @@ ENTRIES_PER_CHUNK = 4_000_000
 class Linearisation:
     """On one mesh. States are scaled by `sizes` and the domain's length, and inside a cell by its width."""
 
+    most_cells = np.inf
+
     def __init__(self, solution: Solution, edges: np.ndarray, uncertain: np.ndarray, sizes: np.ndarray) -> None:
         problem = self.problem = solution.problem
         self.edges, self.widths, self.sizes = edges, np.diff(edges), sizes
@@ -68,6 +70,10 @@ class Linearisation:
 
     def residuals_at(self, terms: np.ndarray) -> np.ndarray:
         return self.equations.linearise(self.points, terms[self.used])[0]
+
+    def unseen(self) -> np.ndarray | float:
+        """A bound at the nodes on any error that `residuals` cannot show."""
+        return 0.0
 
     def _condense(self, forcing: np.ndarray, cells: slice) -> np.ndarray:
         """Each cell's unknowns as an affine map of its scaled state: (cells, unknowns, state + 1)."""
@@ -189,7 +195,7 @@ def solve_ode_error(
 ) -> ErrorField:
     edges = starting_mesh(solution, low, high, uncertain)
     is_smooth = solution.windows[0].network.is_smooth  # if not, a kink is a residual that no point sees
-    limit = 3 * len(edges) + 60_000 // (10 + len(sizes) ** 2)
+    limit = min(3 * len(edges) + 60_000 // (10 + len(sizes) ** 2), linearisation.most_cells)
     for remaining in reversed(range(MAX_PASSES)):
         system = linearisation(solution, edges, uncertain, sizes)
         terms, at_places = system.solve(system.residuals, system.misfits, 0.0 if is_smooth else system.jumps)
@@ -219,7 +225,7 @@ def solve_ode_error(
         response = float(
             np.abs(system.of_unknowns(system.solve(forcing, 0 * system.misfits)[0]) / sizes[:, None]).max()
         )
-    doubt = np.repeat(np.where(excess > 1, rough, 0), NODES, axis=1)
+    doubt = np.repeat(np.where(excess > 1, rough, 0), NODES, axis=1) + system.unseen()
     weights = (system.widths[:, None] * SCHEME.weights).ravel()
     second_order = system.of_unknowns(second_terms)
     signed = [edges], system.all_terms, terms + second_terms

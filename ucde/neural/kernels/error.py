@@ -4,22 +4,23 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
 from ucde.errors import SolveError
-from ucde.neural.error.ode import NODES, Linearisation
+from ucde.neural.error.ode import Linearisation
 from ucde.neural.kernels.integrals import Integrals
 from ucde.neural.solution import Solution
 
 SETTLED = 1e-7  # of the forcing. An error that grows along the domain magnifies what is left
 MAX_ITERATIONS = 300
-MAX_NODES = 6_000  # the matrices are dense
 RULE_MARGIN = 4.0  # at a singular point, the finer rule shares most of the error
 NEGLIGIBLE = 0.01  # of the residual
 CHECKED_EVERY = 5  # nodes, which passes through every place in a cell
 
 
 class KernelLinearisation(Linearisation):
+    most_cells = 800  # the matrices are dense
+
     def __init__(self, solution: Solution, edges: np.ndarray, uncertain: np.ndarray, sizes: np.ndarray) -> None:
-        if NODES * len(edges) > MAX_NODES:
-            raise SolveError("with a kernel of both variables, the solution turns too often; shorten the domain")
+        if len(edges) > self.most_cells + 1:
+            raise SolveError("the problem has too many turns, steps or pulses for a kernel of both variables; shorten the domain")
         super().__init__(solution, edges, uncertain, sizes)
         kernels = self.problem.kernels
         self.rows = [kernel.row(self.problem) for kernel in kernels]
@@ -69,14 +70,13 @@ class KernelLinearisation(Linearisation):
             )
         return local(forcing + as_forcing(changes), misfits, jumps)
 
-    def roughness(self, error: np.ndarray) -> np.ndarray:
-        """Also what a finer rule for the integrals would change."""
-        rough, x = super().roughness(error), self.points[:, 0]
+    def unseen(self) -> np.ndarray | float:
+        """What a finer rule for the integrals would change."""
+        x = self.points[:, 0]
         forcing, some = np.zeros_like(self.residuals), np.r_[: len(x) - 1 : CHECKED_EVERY, len(x) - 1]
         for kernel, row, read, values in zip(self.problem.kernels, self.rows, self.read, self.at_solution):
             finer = Integrals(self.problem, kernel, x[some], self.edges, parts=2).values(self.at_nodes[read])
             forcing[row] = np.interp(x, x[some], RULE_MARGIN * np.abs(finer - values[some]))
         if np.all(forcing.max(axis=1) <= NEGLIGIBLE * np.abs(self.residuals).mean(axis=1)):
-            return rough
-        unseen = np.abs(self.of_unknowns(self.solve(forcing, 0 * self.misfits)[0]))
-        return np.maximum(rough, unseen.reshape(*rough.shape, NODES).max(axis=-1))
+            return 0.0
+        return np.abs(self.of_unknowns(self.solve(forcing, 0 * self.misfits)[0]))

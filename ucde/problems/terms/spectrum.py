@@ -188,7 +188,7 @@ def _followed(pencil: Pencil, mode: _Mode) -> _Mode | None:
 def _linearised(pencil: Pencil, value: complex, count: int) -> list[_Mode]:
     """Those of the matrix and its slope by the number, nearest first, by Arnoldi's method on the inverse."""
     problem, scale = pencil.problem, abs(value) or 1.0
-    shift = complex(*_numbers(problem, value + SHIFT * scale))
+    shift = complex(*_numbers(problem, value + SHIFT * scale * (1 + 1j)))
     matrix = pencil.matrix(_numbers(problem, shift))
     change = (pencil.matrix(_numbers(problem, shift + STEP * scale)) - matrix) / (STEP * scale)
     solve, rng = _solver(matrix), np.random.default_rng(0)
