@@ -1,6 +1,6 @@
 """Stage 1 beside DeepXDE and neurodiffeq, at equal error, on one thread.
 
-    python scripts/bench/neural.py ode|pde|epoch [SEEDS]
+    python scripts/bench/neural.py ode|integral|pde|epoch [SEEDS]
 
 Each peer runs at several settings and is credited with its best. Scoring is never on a peer's clock; ucde's stage 1
 includes compiling the equations and its own error estimate.
@@ -30,6 +30,7 @@ from ucde.problems.exact import exact_solution
 from ucde.problems.files import find_source
 
 ODE_ERROR, ODE_LIMIT_S, NEURODIFFEQ_LIMIT_S, PDE_LIMIT_S = 1e-5, 10.0, 10.0, 60.0
+GAUSS_NODES = 14  # of a peer's integral: the fewest with which its error is far below the goal
 EPOCHS, EPOCH_POINTS = 2000, 100
 grad, hessian = dde.grad.jacobian, dde.grad.hessian
 
@@ -43,6 +44,7 @@ class Case:
     settings: list[tuple[list[int], int, int]]
     slope: Callable[..., Any] | None = None
     start: tuple[float, ...] = ()
+    kernel: Callable[..., Any] | None = None  # of t and s. The residual then also takes the integral from 0 to t
 
 
 ODE_SETTINGS = [([32], 64, 0), ([16, 16], 64, 0), ([32, 32], 64, 0)]
@@ -61,6 +63,20 @@ ODES = {
         ODE_SETTINGS,
         lambda u, v: [u - u * v, u * v - v],
         (1.5, 1),
+    ),
+}
+INTEGRALS = {
+    "rlc_integral": Case(
+        lambda t, u, integral: grad(u, t) + 2 * u + 5 * integral - 1,
+        lambda t, n: (1 - torch.exp(-t)) * n,
+        ODE_SETTINGS,
+        kernel=lambda t, s: 1.0,
+    ),
+    "memory": Case(
+        lambda t, u, integral: grad(u, t) + integral - (1 + (2 + t) * torch.log(1 + t) - t),
+        lambda t, n: 1 + (1 - torch.exp(-t)) * n,
+        ODE_SETTINGS,
+        kernel=lambda t, s: 1 / (1 + t - s),
     ),
 }
 PDES = {
@@ -132,14 +148,23 @@ class Race:
             if self.problem.is_ode
             else dde.geometry.Rectangle(self.low, self.high)
         )
-        data = dde.data.PDE(box, self.case.residual, [], num_domain=count)
-        network = dde.nn.FNN([len(self.low), *hidden, len(self.problem.unknowns)], "tanh", "Glorot normal")
+        network = dde.nn.FNN([len(self.low), *hidden, len(self.problem.shown)], "tanh", "Glorot normal")
+        nodes, shares = map(torch.tensor, np.polynomial.legendre.leggauss(GAUSS_NODES))
+
+        def with_integral(t: torch.Tensor, u: torch.Tensor) -> torch.Tensor:
+            """By Gauss's rule, as DeepXDE's IDE does, but without building a matrix in Python at every step."""
+            end = t.detach()
+            s = end * (nodes + 1) / 2
+            values = self.case.kernel(end, s) * network(s.reshape(-1, 1)).reshape(s.shape)
+            return self.case.residual(t, u, end / 2 * (values @ shares)[:, None])
+
+        data = dde.data.PDE(box, with_integral if self.case.kernel else self.case.residual, [], num_domain=count)
         middle, half = torch.tensor((self.low + self.high) / 2), torch.tensor((self.high - self.low) / 2)
         network.apply_feature_transform(lambda p: (p - middle) / half)
         network.apply_output_transform(self.case.transform)
         model = dde.Model(data, network)
         # Unscaled, the loss falls below the fixed thresholds inside torch's L-BFGS and progress stops.
-        weights = [1e10] * len(self.problem.unknowns)
+        weights = [1e10] * len(self.problem.shown)
         steps = 20 if self.problem.is_ode else 100
         dde.optimizers.set_LBFGS_options(maxcor=100, ftol=0, gtol=0)
         dde.optimizers.LBFGS_options.update(iter_per_step=steps, fun_per_step=2 * steps)
@@ -216,7 +241,7 @@ class Race:
         posterior = ucde.train(source, tolerance=goal, seed=seed)
         seconds = time.process_time() - began
         first_stage = min(posterior.report.metrics["time/stage1"], seconds)  # which is by the wall's clock
-        return self.error(posterior.marginals(self.points).mean), first_stage, seconds
+        return self.error(posterior.marginals(self.points).mean[:, : len(self.problem.shown)]), first_stage, seconds
 
 
 def row(*cells: object) -> None:
@@ -242,8 +267,8 @@ def main(kind: str, seeds: range) -> None:
     ratios, is_ode = [], kind == "ode"
     row("Problem", "ucde", "Its whole call", "DeepXDE", "Ratio", "Over the seeds", *["neurodiffeq"] * is_ode)
     row(*["---"] * (6 + is_ode))
-    for name, case in (ODES if is_ode else PDES).items():
-        race, (goal, limit) = Race(name, case), (ODE_ERROR, ODE_LIMIT_S) if is_ode else (0.0, PDE_LIMIT_S)
+    for name, case in {"ode": ODES, "integral": INTEGRALS, "pde": PDES}[kind].items():
+        race, (goal, limit) = Race(name, case), (0.0, PDE_LIMIT_S) if kind == "pde" else (ODE_ERROR, ODE_LIMIT_S)
         with contextlib.redirect_stdout(io.StringIO()):
             trials = np.array(
                 [[race.deepxde(setting, seed, goal, limit) for seed in seeds] for setting in case.settings]

@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ucde.evaluation import style
+from ucde.evaluation.complex_figures import complex_figures
 from ucde.evaluation.field_figures import field_figures
 from ucde.evaluation.reference import Reference
 from ucde.evaluation.scores import LEVELS, calibration
@@ -21,6 +22,7 @@ def solution_figures(posterior: Posterior, reference: Reference | None, survey: 
     else:
         figures = field_figures(posterior, reference, survey)
         figures |= shape_figures(survey.problem, posterior.patches) | flow_figures(posterior)
+    figures |= complex_figures(posterior, survey)
     curves = {region: calibration(survey, rows) for region, rows in survey.regions.items()}
     if known := {region: curve for region, curve in curves.items() if curve is not None}:
         figures["calibration"] = _calibration(known)

@@ -21,7 +21,7 @@ def quantity_figures(quantities: Quantities, survey: Survey) -> dict[str, Figure
         columns = min(len(fields), 2)
         figure, grid = style.panels(-(-len(fields) // columns), columns, gap=1.4, right=0.8)
         for axes, (name, expression) in zip(grid.flat, fields.items()):
-            (_curve if len(quantities.axes(expression)) == 1 else _map)(axes, quantities, survey, name, expression)
+            draw_field(axes, quantities, survey, name, expression)
         for axes in grid.flat[len(fields) :]:
             axes.remove()
         style.legend_above(figure)
@@ -32,6 +32,10 @@ def quantity_figures(quantities: Quantities, survey: Survey) -> dict[str, Figure
         for axes, row in zip(grid.flat, numbers.itertuples()):
             _interval(axes, row.name, row.mean, row.lower, row.upper)
     return figures
+
+
+def draw_field(axes: Axes, quantities: Quantities, survey: Survey, name: str, expression: sympy.Expr) -> None:
+    (_curve if len(quantities.axes(expression)) == 1 else _map)(axes, quantities, survey, name, expression)
 
 
 def _curve(axes: Axes, quantities: Quantities, survey: Survey, name: str, expression: sympy.Expr) -> None:

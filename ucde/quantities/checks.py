@@ -113,6 +113,10 @@ def _judged(posterior: Posterior) -> _Judged:
         found = quantities.at(expression, probes)
         if found.note:
             notes.append(f"{name} has no finite value{' in places' * (name in quantities.fields)}: {found.note}")
+        # The solver has judged an unknown number that is zero by a size of its own.
+        is_sought = isinstance(expression, Reading) and expression.term.unknown in posterior.problem.numbers
+        if is_sought and abs(found.mean[0]) < 3 * found.std[0]:
+            continue
         if np.isfinite(found.std).any() and not posterior.problem.priors:
             errors[name] = _relative(found, _usual_size(quantities, expression, probes))
     return _Judged(posterior, errors, notes)

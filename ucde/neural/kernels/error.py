@@ -20,7 +20,9 @@ class KernelLinearisation(Linearisation):
 
     def __init__(self, solution: Solution, edges: np.ndarray, uncertain: np.ndarray, sizes: np.ndarray) -> None:
         if len(edges) > self.most_cells + 1:
-            raise SolveError("the problem has too many turns, steps or pulses for a kernel of both variables; shorten the domain")
+            raise SolveError(
+                "the problem has too many turns, steps or pulses for a kernel of both variables; shorten the domain"
+            )
         super().__init__(solution, edges, uncertain, sizes)
         kernels = self.problem.kernels
         self.rows = [kernel.row(self.problem) for kernel in kernels]

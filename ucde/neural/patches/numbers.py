@@ -21,8 +21,8 @@ from ucde.neural.patches.anchors import levelled
 from ucde.neural.patches.constraints import Constraints
 from ucde.neural.patches.dissection import NotPositive
 from ucde.neural.patches.field import Field
-from ucde.neural.patches.newton import ROUNDING, SETTLED, squared_norm
-from ucde.neural.patches.resolving import Fit, Fitter
+from ucde.neural.patches.newton import ROUNDING, SETTLED
+from ucde.neural.patches.resolving import Fit, Fitter, shares_of
 from ucde.neural.patches.sizes import sizes_of
 from ucde.neural.patches.system import System
 from ucde.problems.problem import Problem, Relation
@@ -31,6 +31,8 @@ from ucde.problems.symbols import parameter_symbol
 MAX_STEPS = 30
 STEP = 1e-6  # of a number or a field, for a slope by differences
 FRESH = 1e-3  # after a relative change this large, the rows are linearised again
+BESIDE = 0.15  # of the gap. Nearer, the residual would bias the eigenvalue; farther, each step would gain less
+ENOUGH = 0.01  # of the target: a smaller step is not worth taking
 LONGEST = 0.5  # of a step, relative to the unknowns, where the equations are not linear
 
 
@@ -100,8 +102,8 @@ class Mode:
 
     @property
     def offset(self) -> float:
-        """The rows are singular at the eigenvalue, so they are factorised beside it. A step gains this share."""
-        return 0.01 * self.gap
+        """The rows are singular at the eigenvalue, so they are factorised beside it."""
+        return BESIDE * self.gap
 
 
 @dataclass
@@ -136,7 +138,7 @@ class NumberFitter(Fitter):
         fit = yield from self.inner.fit(field, None, floors[:count], target)
         level = Field.nearest(lambda positions: np.outer(numbers, np.ones(len(positions))), cover, self.basis)
         coefficients = torch.cat([fit.field.coefficients, level.coefficients], dim=1)
-        is_settled = remaining <= max(SETTLED * fit.error, 0.01 * target, 100 * ROUNDING)
+        is_settled = remaining <= max(SETTLED * fit.error, ENOUGH * target, 100 * ROUNDING)
         return replace(
             fit,
             field=Field(cover, self.basis, coefficients),
@@ -155,6 +157,7 @@ class NumberFitter(Fitter):
         """Returns also the size of the last step. Its direction is the step of the rows, plus those of the numbers."""
         space, mode, change = system.space, self.mode, math.inf
         constraints = Constraints(space, field.cover, self.basis, mode.partners if mode else None)
+        roots = self.basis.tensor(np.sqrt(shares_of(space, field.cover)))[:, None, None]
         for number in range(MAX_STEPS):
             point, units = field.coefficients, self._number_sizes(numbers)
             if not number or (change > FRESH and not (mode and system.is_exact and number > 1)):
@@ -164,18 +167,16 @@ class NumberFitter(Fitter):
                 sources = [system.by_number(point, numbers, step) for step in np.diag(STEP * units)]
                 sources += [system.by_number(each, numbers, STEP * units) for each in constraints.partners]
                 borders = torch.stack([system.inverse(source) for source in sources])
-            residuals = system.residuals_at(point, numbers)
-            newton = system.inverse(residuals)
+            newton = system.inverse(system.residuals_at(point, numbers))
             weights = constraints.weights(point, numbers, newton, borders, STEP * units)
             step = newton + torch.tensordot(point.new_tensor(weights), borders, 1)
             moves = weights[: len(numbers)]
-            relative = Field(field.cover, self.basis, step).orthonormal / point.new_tensor(sizes)[:, None]
-            before, change = change, max(float(relative.norm()) / len(step) ** 0.5, np.abs(moves / units).max())
+            relative = Field(field.cover, self.basis, step).orthonormal * roots / point.new_tensor(sizes)[:, None]
+            before, change = change, max(float(relative.norm()), np.abs(moves / units).max())
             share = 1.0 if system.is_exact or not number else min(1.0, LONGEST / change)
             field = levelled(space, replace(field, coefficients=point - share * step), system.anchors)
             numbers = numbers + share * moves
-            level = math.sqrt(squared_norm(residuals) / len(step))
-            if change <= max(SETTLED * level, 0.01 * target, ROUNDING) or FRESH > change > 0.7 * before:
+            if change <= max(ENOUGH * target, ROUNDING) or FRESH > change > 0.7 * before:
                 break
         return field, numbers, change
 

@@ -22,7 +22,8 @@ from ucde.neural.patches.resolving import Fit, Fitter, shares_of, sighted, split
 from ucde.problems.terms.spectrum import AMPLITUDES, at_rest
 
 BLOCK, DEPTH = 8, 3  # vectors that are kept, which bounds a multiplicity; and times that the inverse is applied
-SHIFT = 0.01  # of the number: keeps the rows regular if the starting value is an eigenvalue itself
+FRESH = 2  # of them are drawn anew in each round, for a mode that only finer patches show
+SHIFT = 0.01  # of their spread: keeps the rows regular if the starting value is an eigenvalue itself
 SURE = 0.03  # of a distance between eigenvalues: they are told apart once they move by less
 ALIKE = 1e-6  # relative: eigenvalues that are this near count as one
 ROUGH = 1e-2  # the residual that the nearest modes need, so that none near them is unresolved
@@ -44,13 +45,14 @@ def _nearest_mode(whole: Space, basis: Basis, budget: Budget, guess: Values, mes
     numbers = space.problem.parameter_values()[len(whole.problem.parameters) :]
     start, fitter, rng = numbers[0], Fitter(space, basis, budget, 1.0), np.random.default_rng(0)
     cover = sighted(space, space.cover(mesh.split(np.ones(mesh.low.shape, bool))), Blindness(space, ROUGH), fitter)[0]
-    decay = 2.0 ** -basis.exponents.sum(axis=1)
-    field = Field(cover, basis, basis.tensor(rng.standard_normal((len(cover), BLOCK * count, basis.size)) * decay))
-    values, shift = np.full(BLOCK, np.inf), start + SHIFT * abs(start)
+    values, kept, shift = np.full(BLOCK, np.inf), list[Tensor](), start * (1 + SHIFT**2)
     for _ in range(MAX_ROUNDS):
-        system, before = NumberSystem(space, field.cover, basis, None, budget, 1.0), values
-        values, vectors = _ritz_pairs(system, field.coefficients.split(count, dim=1), numbers, shift, start)
-        field = replace(field, coefficients=torch.cat(vectors, dim=1))
+        system, before = NumberSystem(space, cover, basis, None, budget, 1.0), values
+        noise = rng.standard_normal((BLOCK, len(cover), count, basis.size)) / 2.0 ** basis.exponents.sum(axis=1)
+        block = [*kept, *basis.tensor(noise)][:BLOCK]
+        if not kept:  # only to learn how far apart the eigenvalues lie
+            shift = start + SHIFT * np.abs(_ritz_pairs(system, block, numbers, shift, start)[0] - start).max()
+        values, vectors = _ritz_pairs(system, block, numbers, shift, start)
         moved = np.abs(values[:, None] - before).min(axis=1)
         distances, scale = np.abs(values - values[0]), np.abs(values[:3] - shift).max() + abs(values[0])
         is_alike = distances <= np.maximum((moved + moved[0]) / SURE, ALIKE * scale)
@@ -60,11 +62,11 @@ def _nearest_mode(whole: Space, basis: Basis, budget: Budget, guess: Values, mes
         is_sure = not is_rough and not is_alike.all() and (is_alike.sum() == 1 or moved[is_alike].max() < ALIKE * scale)
         if is_sure or budget.spent > SHARE * budget.total:
             break
-        if np.abs(values - shift).min() < SHIFT**2 * scale:
-            shift += SHIFT * scale
         aim = min(ROUGH, max(fit.error for fit in fits) / 10) if is_rough or np.isfinite(moved[0]) else np.inf
         along = np.any([splits_for(space, fit, aim) & (fit.error > aim) for fit in fits], axis=0)
-        field = field.carried_to(space.cover(field.cover.mesh.split(along)))
+        field = Field(cover, basis, torch.cat(vectors[:-FRESH], dim=1))
+        cover = space.cover(cover.mesh.split(along))
+        kept = list(field.carried_to(cover).coefficients.split(count, dim=1))
     if is_rough or is_alike.all():
         raise SolveError(
             f"the eigenvalues near {start:g} could not be told apart within the budget; start from a lower one, or "
@@ -88,7 +90,7 @@ def _with_first(numbers: np.ndarray, value: float) -> np.ndarray:
 
 
 def _ritz_pairs(
-    system: NumberSystem, block: tuple[Tensor, ...], numbers: np.ndarray, shift: float, start: float
+    system: NumberSystem, block: list[Tensor], numbers: np.ndarray, shift: float, start: float
 ) -> tuple[np.ndarray, list[Tensor]]:
     """Those nearest to the start, of the equations linearised at zero. A vector is real, and of about unit size."""
     cover, basis, at_shift = system.cover, system.basis, _with_first(numbers, shift)
