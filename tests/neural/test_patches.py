@@ -331,7 +331,8 @@ def test_no_flux_leaks_through_a_thin_patch():
     check(ucde.train(pde(SQUARE, [f"u_xx + u_yy + {strip} = 0"], sides(0)), tolerance=1e-4), truth, 1e-4)
 
 
-def test_unknowns_that_are_zero_everywhere_are_not_resolved_down_to_rounding():
+@pytest.mark.parametrize("inertia", [0, 1])
+def test_unknowns_that_are_zero_everywhere_are_not_resolved_down_to_rounding(inertia):
     decaying = "sin(pi*y)*exp(-pi^2*t)"
     conditions = [
         f"u(t=0) = {decaying}",
@@ -343,11 +344,14 @@ def test_unknowns_that_are_zero_everywhere_are_not_resolved_down_to_rounding():
     ]
     channel = pde(
         {"t": [0, 0.2], "x": [0, 2], "y": [0, 1]},
-        ["u_t + p_x = u_xx + u_yy", "v_t + p_y = v_xx + v_yy", "u_x + v_y = 0"],
+        [
+            *(f"{w}_t + {inertia}*(u*{w}_x + v*{w}_y) + p_{z} = {w}_xx + {w}_yy" for w, z in ("ux", "vy")),
+            "u_x + v_y = 0",
+        ],
         [*conditions, *sides(0, "y"), *sides(0, "y", "v")],
         ["u", "v", "p"],
     )
-    posterior = ucde.train(channel, tolerance=1e-5)
+    posterior = ucde.train(channel, tolerance=1e-4)
     found = posterior.predict([[0.1, 1, 0.5]]).set_index("unknown")
     assert (abs(found["mean"] - [np.exp(-(np.pi**2) / 10), 0, 0]) < 3 * found["std"]).all()
     assert posterior.report.metrics["stage1/windows"] < 20

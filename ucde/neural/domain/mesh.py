@@ -47,6 +47,14 @@ class Mesh:
         low[:, axis], high[:, axis] = sorted(ends)
         return replace(self, low=low, high=high)
 
+    def repeats(self, other: "Mesh", axis: int) -> bool:
+        """Whether it is the other one moved along an axis, but for rounding."""
+        if len(self) != len(other):
+            return False
+        gaps = np.vstack([self.low - other.low, self.high - other.high])
+        rounding = 1e-11 * (self.high - self.low)[:, axis].min() + 4 * np.spacing(np.abs(self.high[:, axis]).max())
+        return not np.delete(gaps, axis, axis=1).any() and bool(np.ptp(gaps[:, axis]) <= rounding)
+
     def split(self, along: np.ndarray) -> Self:
         """Each leaf halved along the axes that are true in its row."""
         mesh = self

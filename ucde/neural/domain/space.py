@@ -36,6 +36,7 @@ def reachable(problem: Problem, box: Box) -> Box:
 class Space:
     problem: Problem
     focus: Focus
+    cuts_time: bool = False  # within a slab
 
     @property
     def variables(self) -> int:
@@ -67,8 +68,13 @@ class Space:
 
     @cached_property
     def is_spatial(self) -> np.ndarray:
-        """For each axis, whether patches are split along it."""
+        """For each axis, whether it is another than time."""
         return np.arange(len(self.box)) != self.time
+
+    @cached_property
+    def is_split(self) -> np.ndarray:
+        """For each axis, whether patches are split along it. If not, the whole slab is."""
+        return self.is_spatial | self.cuts_time
 
     def inputs(self, positions: np.ndarray) -> np.ndarray:
         """Rows of positions as the problem's inputs."""

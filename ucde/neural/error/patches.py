@@ -57,7 +57,7 @@ class PatchEstimate(Estimate):
         for field in self.finer.fields:
             sample = Sample.of(space, field.cover)
             values = self.model.values(_with(space.inputs(sample.positions), uncertain)).T
-            squares.append(np.square(sample.rms(field.values(sample.positions, sample.patches) - values) / units))
+            squares.append(np.square(sample.rms(sample.values(field) - values) / units))
         error = np.nan_to_num(np.sqrt(lengths @ np.array(squares)).max(), nan=np.inf, posinf=np.inf)
         return replace(self, relative=float(np.hypot(self.stretch * error, self.relative)))
 

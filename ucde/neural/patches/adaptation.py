@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from ucde.neural.optimizers.budget import Budget
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.patches.basis import Basis, polynomials
 from ucde.neural.patches.blind import SHORTEST, Blindness
+from ucde.neural.patches.blocks import TRIAL_ROWS, Blocks, rows_in_a_block
 from ucde.neural.patches.checking import checked, probed
 from ucde.neural.patches.continuation import ASTRAY, continued
 from ucde.neural.patches.field import Field, Values
+from ucde.neural.patches.newton import NEAR
 from ucde.neural.patches.outcome import Outcome, Slab
 from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, refuse_runaway_error, stalled
 from ucde.neural.patches.pulses import pulse_floors
@@ -100,14 +103,14 @@ class Adaptation(Adaptive[Outcome]):
             if self.slabs
             else Field.nearest(self.guess, space.cover(self.first_mesh), self.basis)
         )
-        fit = yield from self._resolved(start, None, Blindness(space, self.target))
+        fit = yield from self.resolved(start, None, Blindness(space, self.target))
         assert isinstance(fit, Fit)
         self.fitter.system = None  # frees its memory
         self.slabs = checked(self.checker, fit, None)
         if fit.error < MAX_TARGET:
             self.slabs = [probed(self.checker, self.slabs[0])]
 
-    def _resolved(
+    def resolved(
         self, start: Field, before: Field | None, blindness: Blindness, discount: float = 1.0
     ) -> Training[Fit | TooLong]:
         space, fitter, restarts = self.space, self.fitter, 0
@@ -120,7 +123,7 @@ class Adaptation(Adaptive[Outcome]):
             if space.time is not None and self.is_unsized and fit.error < 1:
                 # A solution that starts from rest has no size of its own yet.
                 self.floors, self.is_unsized = np.maximum(self.floors, 0.1 * fit.own_sizes), not fit.own_sizes.any()
-            is_settled = fit.is_settled or fit.error < (math.inf if fitter.is_linear else self.target)
+            is_settled = fit.is_settled or fit.remaining < NEAR or (fitter.is_linear and math.isfinite(fit.error))
             if space.time is None and not is_settled and fit.remaining > ASTRAY and not self.is_continued:
                 self.is_continued = True
                 start = (yield from continued(fitter, Field.nearest(self.guess, cover, self.basis))) or fit.field
@@ -129,12 +132,12 @@ class Adaptation(Adaptive[Outcome]):
                 return TooLong(cover.mesh)
             along = self._splits(fit, blindness, is_first=before is None)
             if fit.error < MAX_TARGET and fitter.is_too_dear(along, SLAB_SHARE):
-                self.is_capped, along = True, along & ~space.is_spatial
+                self.is_capped, along = True, along & ~space.is_split
                 if not along.any() or self.budget.spent - self.slab_began > HALVING_SHARE * self.budget.total:
                     self.target = max(self.target, CAPPED_TARGET * fit.error)
                     return fit
             if asks_for_less_time(space, along):
-                return TooLong(cover.mesh.split(along & space.is_spatial))
+                return TooLong(cover.mesh.split(along & space.is_split))
             growth = (2.0 ** along.sum(axis=1))[cover.leaves].mean()
             reserve = (
                 (1 + CHECK_COST) * growth * (self.budget.spent - began)
@@ -168,8 +171,11 @@ class Adaptation(Adaptive[Outcome]):
         blindness, pace, self.slabs = Blindness(space, self.target), Pace(self.budget, position, end, self.target), []
         before, before_finer, ahead = state, state, state and state.in_basis(self.basis)
         mesh, length = self.first_mesh, abs(end - position)
-        for last_stop, stop in zip(stops, stops[1:]):
-            while position != stop:
+        for row, (last_stop, stop) in enumerate(pairwise(stops)):
+            if row == TRIAL_ROWS:  # the last row stays a plain slab, from which a march can be carried on
+                position = yield from self._in_blocks(stops[row:-1], blindness, pace)
+                before, before_finer = self.slabs[-1].fit.field, self.slabs[-1].finer.field
+            while space.direction * (stop - position) > 0:
                 pieces = math.ceil(abs(stop - position) / length - 1e-9)
                 reached = stop if pieces <= 1 else position + (stop - position) / pieces
                 if ahead:
@@ -177,23 +183,44 @@ class Adaptation(Adaptive[Outcome]):
                 else:
                     start = Field.nearest(self.guess, space.cover(mesh.spanning(time, (position, reached))), self.basis)
                 discount = min(1, EARLY * abs((reached - last_stop) / (stop - last_stop)))
-                fit = yield from self._resolved(start, before, blindness, discount)
+                fit = yield from self.resolved(start, before, blindness, discount)
                 if isinstance(fit, TooLong):
                     mesh, length = fit.mesh, abs(reached - position) / 2
                     ahead = ahead and ahead.carried_to(space.cover(mesh.spanning(time, ahead.cover.span(time))))
                     if length < SHORTEST * space.lengths[time] or self.budget.left < -OVERDRAFT * self.budget.total:
                         raise SolveError(stalled(self, blindness, position, has_collapsed=self.budget.left > 0))
                     continue
-                self.slabs += checked(self.checker, fit, before_finer, discount)
-                before, before_finer, self.slab_began = fit.field, self.slabs[-1].finer.field, self.budget.spent
-                self.floors = np.maximum(self.floors, fit.own_sizes)
-                refuse_runaway_error(space, self.slabs[-1])
+                slabs = checked(self.checker, fit, before_finer, discount)
+                before, before_finer = fit.field, slabs[-1].finer.field
                 ahead, may_double = self._coarsened(fit)
                 taken, position = abs(reached - position), reached
                 length = max(taken * (1 + may_double), length if pieces <= 1 else 0)  # a stop may cut a slab short
-                if not (target := pace.target_at(position, self.target)) or (position != end and forms_shock(self)):
-                    raise SolveError(stalled(self, blindness, position, has_collapsed=False))
-                self.target = target
+                self._accept(slabs, position, blindness, pace)
+
+    def _accept(self, slabs: list[Slab], position: float, blindness: Blindness, pace: Pace) -> None:
+        """The march has come to this position. It ends there if it cannot go on."""
+        self.slabs += slabs
+        self.floors, self.slab_began = np.maximum(self.floors, slabs[-1].fit.own_sizes), self.budget.spent
+        refuse_runaway_error(self.space, slabs[-1])
+        if not (target := pace.target_at(position, self.target)) or (position != pace.end and forms_shock(self)):
+            raise SolveError(stalled(self, blindness, position, has_collapsed=False))
+        self.target = target
+
+    def _in_blocks(self, stops: list[float], blindness: Blindness, pace: Pace) -> Training[float]:
+        """Past as many of the stops as fill whole blocks. Returns the position reached."""
+        if not (rows := rows_in_a_block(self, len(stops) - 1)):
+            return stops[0]
+        space = replace(self.space, cuts_time=True)
+        within = Adaptation(space, self.basis, self.budget, self.guess, self.fitter.weight, self.first_mesh)
+        blocks, position = Blocks(within, blindness), stops[0]
+        for first in range(0, len(stops) - rows, rows):
+            within.floors, within.is_unsized = self.floors, False
+            slab = yield from blocks.following(self.slabs[-1], np.sort(stops[first : first + rows + 1]), self.target)
+            if slab is None:
+                break
+            position = stops[first + rows]
+            self._accept([slab], position, blindness, pace)
+        return position
 
     def _coarsened(self, fit: Fit) -> tuple[Field, bool]:
         """The field with the twins merged that need not be apart, and whether the next slab may be twice as long."""

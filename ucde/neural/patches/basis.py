@@ -25,7 +25,7 @@ class Basis(ABC):
         self.exponents = exponents_up_to(axes, degree)
         self.size = len(self.exponents)
         self.nodes_per_axis = degree + 2  # so that no equation is merely interpolated
-        self._at_nodes: dict[tuple[Orders, ...], Tensor] = {}
+        self._at_nodes: dict[tuple[tuple[Orders, ...], int | None], Tensor] = {}
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)
@@ -38,11 +38,12 @@ class Basis(ABC):
         """Each point's own patch's functions, as (orders, points, unknowns)."""
         return torch.einsum("opm,pum->opu", self.table(local, orders), coefficients[patches])
 
-    def at_nodes(self, orders: tuple[Orders, ...]) -> Tensor:
-        """The table on a whole patch's Gauss points."""
-        if orders not in self._at_nodes:
-            self._at_nodes[orders] = self.table(self.tensor(gauss_grid(self.axes, self.nodes_per_axis)[0]), orders)
-        return self._at_nodes[orders]
+    def at_nodes(self, orders: tuple[Orders, ...], count: int | None = None) -> Tensor:
+        """The table on a whole patch's Gauss points: its own, or `count` along each axis."""
+        if (orders, count) not in self._at_nodes:
+            nodes = gauss_grid(self.axes, count or self.nodes_per_axis)[0]
+            self._at_nodes[orders, count] = self.table(self.tensor(nodes), orders)
+        return self._at_nodes[orders, count]
 
     @cached_property
     def projection(self) -> Tensor:

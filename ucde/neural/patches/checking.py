@@ -15,31 +15,34 @@ from ucde.neural.patches.system import System
 from ucde.problems.diagnoses import singular_linearisation
 
 FINER = 0.1  # its residual, over the networks'
-STEADY_ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
+ROUNDS, HALVINGS = 8, 5  # of splitting patches, and of halving a slab, to get there
 SLAB_SHARE = 0.07  # of the budget, for one fit on cut patches
 NEARLY = 2.0  # times that: close enough, if another round would be dear
 RUNAWAY = 10.0  # times the networks' solution: finer patches would only make it larger
 FREE = 1e-3  # of a change, what survives the steps if no row resists it
 
 
-def checked(checker: Fitter, fit: Fit, before: Field | None, discount: float = 1.0) -> list[Slab]:
+def checked(
+    checker: Fitter, fit: Fit, before: Field | None, discount: float = 1.0, start: Field | None = None
+) -> list[Slab]:
     """At a singular point a higher degree gains little, so its patches and its slab are split as well."""
-    start = fit.field.in_basis(checker.basis)
-    return _checked(checker, fit, start, before, discount, 0 if checker.space.time is None else HALVINGS)
+    start = start or fit.field.in_basis(checker.basis)
+    return _checked(checker, fit, start, before, discount, 0 if checker.space.is_split.all() else HALVINGS)
 
 
 def _checked(
     checker: Fitter, fit: Fit, start: Field, before: Field | None, discount: float, halvings: int
 ) -> list[Slab]:
     space, budget, target = checker.space, checker.budget, max(FINER * fit.error, 100 * ROUNDING)
-    for rounds_left in reversed(range(1 + (STEADY_ROUNDS if space.time is None else 1))):
+    for rounds_left in reversed(range(1 + (ROUNDS if space.is_split.all() else 1))):
         began = budget.spent
         finer = finish(checker.fit(start, before, fit.own_sizes, target, discount))
         along = splits_for(space, finer, target)
         if checker.is_too_dear(along, SLAB_SHARE):
-            along &= ~space.is_spatial
+            along &= ~space.is_split
         is_affordable = budget.left > 2 * (budget.spent - began) and checker.can_hold(start.cover, along)
-        is_affordable &= finer.error > NEARLY * target or budget.spent - began < SLAB_SHARE * budget.total
+        is_dear = budget.spent - began > SLAB_SHARE * budget.total or (checker.is_coasting and checker.reuses > 0)
+        is_affordable &= finer.error > NEARLY * target or not is_dear
         has_run_away = (finer.own_sizes > RUNAWAY * fit.sizes).any()
         if finer.error <= target or has_run_away or not along.any() or not is_affordable:
             break
@@ -91,5 +94,5 @@ def _surviving_share(system: System) -> float:
     for _ in range(4):
         change -= system.solve(system.gradient(system.product(change)))
     sample = Sample.of(space, system.cover)
-    survivor = Field(system.cover, system.basis, change / sizes).values(sample.positions, sample.patches)
+    survivor = sample.values(Field(system.cover, system.basis, change / sizes))
     return float(np.linalg.norm(sample.rms_by_patch(survivor))) / len(change) ** 0.5

@@ -119,7 +119,7 @@ class Field:
         They are read from the two highest degrees that stand above the patch's `noise`: one may vanish by symmetry.
         """
         exponents, degrees = self.basis.exponents[1:], self.basis.exponents[1:].sum(axis=1)
-        squares = np.square(self.orthonormal.cpu().numpy()[..., 1:] / sizes[:, None]).sum(axis=1) + 1e-300
+        squares = np.square(self.orthonormal.cpu().numpy()[..., 1:] / sizes[..., None]).sum(axis=1) + 1e-300
         by_degree = squares @ (degrees[:, None] == np.arange(self.basis.degree + 1))
         highest = np.where(by_degree > np.square(noise)[:, None], np.arange(self.basis.degree + 1), 0).max(axis=1)
         highest = np.where(highest > 2, highest, self.basis.degree)[:, None]  # nothing is resolved yet

@@ -19,6 +19,7 @@ SETTLED = 0.02  # of the residual: a step this small changes the error by little
 STALLED, NO_GAIN = 0.2, 1e-3  # the same once a step gains less than this share: a cut patch's last modes only creep
 ROUNDING = 1e-13  # of a step, relative to the unknowns' sizes
 ENOUGH = 0.01  # of the residual's target: a smaller change is not worth a step
+NEAR = 1e-4  # of the sizes: steps that are no longer have found their solution, even if they go on
 HALVINGS = 5
 
 
@@ -39,7 +40,7 @@ class BlockGaussNewton(torch.optim.Optimizer):
 
     def _size_of(self, step: Tensor) -> float:
         step = Field(self.system.cover, self.system.basis, step).orthonormal
-        return float((step / step.new_tensor(self.sizes)[:, None]).square().sum() / len(step)) ** 0.5
+        return float((step / self.system.local_sizes[..., None]).square().sum() / len(step)) ** 0.5
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         system, is_fresh = self.system, self.is_stale
@@ -126,7 +127,7 @@ class PatchDescent(LeastSquares):
         state = self.optimizer
         is_creeping = state.loss > (1 - NO_GAIN) * before
         # Rounding may keep a weakly held unknown moving, such as a pressure in a short slab.
-        self.is_stuck = state.has_failed or (is_creeping and state.level < self.target and not state.system.is_exact)
+        self.is_stuck = state.has_failed or (is_creeping and state.remaining < NEAR and not state.system.is_exact)
         share = STALLED if is_creeping and state.system.cover.is_cut.any() else SETTLED
         self.history.append(state.remaining / max(share * state.level, ENOUGH * self.target, ROUNDING))
         return self.values()

@@ -42,13 +42,16 @@ class Outcome:
         floors, errors, sizes = [], [], []
         for slab in slabs:
             finer, sample = slab.finer, Sample.of(space, slab.finer.field.cover)
-            values = finer.field.values(sample.positions, sample.patches)
+            values = sample.values(finer.field)
             differences = values - slab.fit.field.values(sample.positions)
             overall = sample.rms(differences)
-            unsure = (ROUNDING + (0 if finer.is_settled else finer.remaining)) * finer.own_sizes
+            moving = (0 if finer.is_settled else finer.remaining) * finer.local_sizes * (finer.own_sizes > 0)
+            unsure = ROUNDING * finer.own_sizes + moving
             own = np.minimum(finer.misfits, 1)[:, None] * finer.own_sizes
             floors.append(sample.rms_by_patch(differences) + own + unseen * overall + unsure)
-            errors.append(overall / (1 - unseen) + finer.error * finer.own_sizes / 2 + unsure)
+            errors.append(
+                overall / (1 - unseen) + finer.error * finer.own_sizes / 2 + sample.rms(unsure[sample.patches].T)
+            )
             sizes.append(sample.rms(values))
         units = np.max([slab.finer.own_sizes for slab in slabs], axis=0)
         units = np.where(units > 0, units, 1.0)

@@ -30,6 +30,7 @@ MAX_ENTRIES = 4e8  # of a system's matrices: with their copies, about 8 GB
 class Fit:
     field: Field
     sizes: np.ndarray
+    local_sizes: np.ndarray  # as (patches, unknowns)
     misfits: np.ndarray  # each patch's residual, as a relative error there
     errors: np.ndarray  # the same, as its part of the L2 error
     is_settled: bool
@@ -46,7 +47,7 @@ class Fit:
 
     @property
     def wavenumbers(self) -> np.ndarray:
-        return self.field.cover.even_where_cut(self.field.wavenumbers(self.sizes, NOISE * self.misfits))
+        return self.field.cover.even_where_cut(self.field.wavenumbers(self.local_sizes, NOISE * self.misfits))
 
 
 @dataclass
@@ -64,13 +65,10 @@ class Fitter:
 
     def _system_for(self, cover: Cover, before: Field | None) -> System:
         last, time = self.system, self.space.time
-        if last and before and time is not None and last.carried and len(cover.mesh) == len(last.cover.mesh):
-            old, new = (mesh.high - mesh.low for mesh in (last.cover.mesh, cover.mesh))
-            is_alike = np.array_equal(np.delete(old, time, axis=1), np.delete(new, time, axis=1))
-            if is_alike and math.isclose(old[0, time], new[0, time], rel_tol=1e-11):
-                last.move(cover, before)
-                self.reuses += 1
-                return last
+        if last and before and time is not None and last.carried and cover.mesh.repeats(last.cover.mesh, time):
+            last.move(cover, before)
+            self.reuses += 1
+            return last
         self.reuses = 0
         self.system = last = None  # frees its memory first
         self.system = System(self.space, cover, self.basis, before, self.budget, self.weight)
@@ -93,10 +91,11 @@ class Fitter:
             if _are_alike(sizes, assumed):
                 break
         self.cost = self.cost if self.reuses else self.budget.spent - began
-        (misfits, gains), shares = system.misfits(field.coefficients, sizes), _shares(space, field.cover)
+        (misfits, local), shares = system.misfits(field.coefficients, sizes), _shares(field.cover)
+        gains = (local / sizes).max(axis=1)
         gains = np.maximum(gains * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
         errors = misfits * np.sqrt(discount * shares) * gains
-        return Fit(field, sizes, misfits, errors, is_settled, remaining)
+        return Fit(field, sizes, local, misfits, errors, is_settled, remaining)
 
     @property
     def is_linear(self) -> bool:
@@ -105,19 +104,19 @@ class Fitter:
     @property
     def is_coasting(self) -> bool:
         """Whether a change of the patches would cost a dear factorisation that later slabs could have used."""
-        return self.is_linear and self.basis.axes > 2
+        return self.is_linear and (self.basis.axes > 2 or self.space.cuts_time)
 
     def is_too_dear(self, along: np.ndarray, share: float) -> bool:
         """Whether these splits would take more than a share of the budget for each slab, on patches that are cut."""
         assert self.system
         cover = self.system.cover
-        growth = (2.0 ** (along & self.space.is_spatial).sum(axis=1))[cover.leaves].mean()
+        growth = (2.0 ** (along & self.space.is_split).sum(axis=1))[cover.leaves].mean()
         is_dear = growth * self.cost > share * self.budget.total
         return bool(self.space.time is not None and cover.is_cut.any() and along.any() and is_dear)
 
     def can_hold(self, cover: Cover, along: np.ndarray) -> bool:
         """Whether the cover would fit in memory with these splits."""
-        patches = (2 ** (along & self.space.is_spatial).sum(axis=1))[cover.leaves].sum()
+        patches = (2 ** (along & self.space.is_split).sum(axis=1))[cover.leaves].sum()
         block = self.basis.size * len(self.space.problem.unknowns)
         return 4 * patches * block**2 <= MAX_ENTRIES
 
@@ -126,8 +125,9 @@ def _are_alike(sizes: np.ndarray, others: np.ndarray) -> bool:
     return bool(np.all((sizes < RESCALED * others) & (others < RESCALED * sizes)))
 
 
-def _shares(space: Space, cover: Cover) -> np.ndarray:
-    return (2 * cover.half_widths / space.lengths)[:, space.is_spatial].prod(axis=1)
+def _shares(cover: Cover) -> np.ndarray:
+    """Each patch's box over its slab's."""
+    return (2 * cover.half_widths / (cover.mesh.high[-1] - cover.mesh.low[0])).prod(axis=1)
 
 
 def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
@@ -136,7 +136,7 @@ def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
     allowed = min(max(target / math.sqrt(len(cover)), SPLIT_SHARE * worst), worst)
     shares = np.where((cover.mesh.high - cover.mesh.low)[cover.leaves] > SHORTEST * space.lengths, fit.wavenumbers, 0)
     # Halving a slab doubles every patch, so one that hardly matters may not ask for it.
-    urgency = np.where(space.is_spatial, 1, (fit.errors > max(target, worst) / 3)[:, None] / TIME_HANDICAP)
+    urgency = np.where(space.is_split, 1, (fit.errors > max(target, worst) / 3)[:, None] / TIME_HANDICAP)
     wanted, each = np.zeros(shares.shape, bool), np.arange(len(cover))
     is_open = fit.errors >= allowed
     for _ in space.box:
@@ -151,11 +151,11 @@ def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
 
 
 def with_splits(space: Space, field: Field, along: np.ndarray) -> Field:
-    return field.carried_to(space.cover(field.cover.mesh.split(along & space.is_spatial)))
+    return field.carried_to(space.cover(field.cover.mesh.split(along & space.is_split)))
 
 
 def asks_for_less_time(space: Space, along: np.ndarray) -> bool:
-    return bool((along & ~space.is_spatial).any())
+    return bool((along & ~space.is_split).any())
 
 
 def sighted(space: Space, cover: Cover, blindness: Blindness, fitter: Fitter) -> tuple[Cover, bool]:

@@ -26,6 +26,7 @@ class Sample:
     patches: np.ndarray
     positions: np.ndarray
     weights: np.ndarray
+    whole: np.ndarray  # the patches that are not cut. Their points come first, and lie alike in each
 
     @classmethod
     def of(cls, space: Space, cover: Cover) -> Self:
@@ -36,7 +37,16 @@ class Sample:
             patches = np.broadcast_to(points.patches[0][:, None], weights.shape)
             parts.append([array[points.weights > 0] for array in (patches, points.positions[0], weights)])
         patches, positions, weights = map(np.concatenate, zip(*parts))
-        return cls(patches, positions, weights / weights.sum())
+        return cls(patches, positions, weights / weights.sum(), np.flatnonzero(~cover.is_cut))
+
+    def values(self, field: Field) -> np.ndarray:
+        """Of a field on the same cover, as (unknowns, points)."""
+        basis = field.basis
+        table = basis.at_nodes(((0,) * basis.axes,), NODES[basis.axes])[0]
+        in_whole = (field.coefficients[basis.tensor(self.whole)] @ table.T).transpose(0, 1).flatten(1).cpu().numpy()
+        if (first := in_whole.shape[1]) == len(self.patches):
+            return in_whole
+        return np.hstack([in_whole, field.values(self.positions[first:], self.patches[first:])])
 
     @cached_property
     def counted(self) -> np.ndarray:
@@ -77,7 +87,7 @@ def _gains(space: Space, field: Field, sample: Sample) -> np.ndarray:
 def sizes_of(space: Space, field: Field, floors: np.ndarray) -> np.ndarray:
     """Never zero. Before anything has a size, the first unknown's is 1 and the others follow from the equations."""
     sample = Sample.of(space, field.cover)
-    sizes = np.fmax(sample.rms(field.values(sample.positions, sample.patches)), floors)
+    sizes = np.fmax(sample.rms(sample.values(field)), floors)
     sizes = np.where(np.isfinite(sizes), sizes, 0)
     sizes[0] += not sizes.any()
     if len(sizes) == 1:

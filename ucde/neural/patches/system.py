@@ -81,10 +81,8 @@ class System:
         self._carry(before)
 
     def _start_of(self, cover: Cover) -> float:
-        if self.space.time is None:
-            return 0.0
-        start, end = self.space.duration
-        return float((cover.mesh.low if start < end else cover.mesh.high)[0, self.space.time])
+        time = self.space.time
+        return 0.0 if time is None else float(cover.span(time)[:: self.space.direction][0])
 
     def _rows(self, relations: Relations, sets: Sequence) -> list[Rows]:
         # In two variables a face's tables are too small to be worth sharing.
@@ -147,7 +145,7 @@ class System:
         slopes = [rows.slopes(rows.terms(coefficients)) for rows in self.groups]
         self._widen(slopes)
         weights = [CARRIED_WEIGHT if rows in self.carried else 1.0 for rows in self.groups]
-        local = self._local_sizes(slopes, sizes)
+        self.local_sizes = local = self._local_sizes(slopes, sizes)
         self.scales = [w * rows.scales(own, local) for w, rows, own in zip(weights, self.groups, slopes)]
         self.slopes = [own * scales[rows.rows] for rows, own, scales in zip(self.groups, slopes, self.scales)]
         self.sizes, self.factorisation = sizes, None
@@ -181,7 +179,7 @@ class System:
         return gradient
 
     def misfits(self, coefficients: Tensor, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each patch's residuals, as the relative error that would cause them there; and a pressure's, over that."""
+        """Each patch's residuals, as the relative error that would cause them there; and the local sizes."""
         self._spend_on_pass()
         squares = coefficients.new_zeros(len(self.cover))
         terms = [rows.terms(coefficients) for rows in self.groups]
@@ -192,7 +190,7 @@ class System:
             own = (rows.residuals(its_terms) * rows.scales(its_slopes, local)).square().sum(dim=(0, 2))
             for patches in rows.patches:
                 squares.index_add_(0, patches, own / len(rows.patches))
-        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy(), (local.cpu().numpy() / sizes).max(axis=1)
+        return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy(), local.cpu().numpy()
 
     @cached_property
     def _dissection(self) -> Dissection:
