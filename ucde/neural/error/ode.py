@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import ndimage, sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from ucde.neural.error.cells import gauss
 from ucde.neural.error.field import ErrorField, grid_points, terms_at
@@ -28,6 +28,7 @@ class Linearisation:
     """On one mesh. States are scaled by `sizes` and the domain's length, and inside a cell by its width."""
 
     most_cells = np.inf
+    _factors: tuple[SuperLU, np.ndarray] | None = None
 
     def __init__(self, solution: Solution, edges: np.ndarray, uncertain: np.ndarray, sizes: np.ndarray) -> None:
         problem = self.problem = solution.problem
@@ -113,8 +114,8 @@ class Linearisation:
         at_places = (states * self.state_sizes)[self.condition_edges, self.condition_states]
         return np.reshape(terms, (len(terms), -1)), at_places[:, None]
 
-    def _states(self, propagators: np.ndarray, shifts: np.ndarray, misfits: np.ndarray) -> np.ndarray:
-        """Solve between the outermost conditions, then march outwards, so that what lies beyond cannot spoil it."""
+    def _factorised(self, propagators: np.ndarray) -> tuple[SuperLU, np.ndarray]:
+        """The steps between the outermost conditions, and the conditions over their norms. No forcing changes them."""
         first, last, count = self.condition_edges.min(), self.condition_edges.max(), len(self.state)
         size, inner = (last - first + 1) * count, (last - first) * count
         cell, row, column = np.indices((last - first, count, count)).reshape(3, -1)
@@ -126,7 +127,12 @@ class Linearisation:
         at_columns = np.r_[
             cell * count + column, count:size, ((self.condition_edges - first) * count + self.condition_states)[terms]
         ]
-        system = splu(sparse.csc_array((entries, (at_rows, at_columns)), (size, size)))
+        return splu(sparse.csc_array((entries, (at_rows, at_columns)), (size, size))), norms
+
+    def _states(self, propagators: np.ndarray, shifts: np.ndarray, misfits: np.ndarray) -> np.ndarray:
+        """Solve between the outermost conditions, then march outwards, so that what lies beyond cannot spoil it."""
+        first, last, count = self.condition_edges.min(), self.condition_edges.max(), len(self.state)
+        system, norms = self._factors = self._factors or self._factorised(propagators)
         states = np.empty((len(self.edges), count))
         states[first : last + 1] = system.solve(np.r_[shifts[first:last].ravel(), -misfits / norms]).reshape(-1, count)
         for i in range(last, len(shifts)):

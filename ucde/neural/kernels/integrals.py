@@ -5,7 +5,6 @@ import numpy as np
 from ucde.neural.error.cells import gauss
 from ucde.problems.compiled import evaluate
 from ucde.problems.problem import Problem
-from ucde.problems.slopes import slope
 from ucde.problems.terms.kernels import OFFSET, Kernel, X
 
 SCHEME = gauss(7)
@@ -59,7 +58,7 @@ class Integrals:
 
     def slopes(self, terms: np.ndarray) -> list[np.ndarray]:
         """By each of the kernel's terms, as (targets, nodes of the mesh)."""
-        parts = self._weighted([slope(self.kernel.body, term.symbol) for term in self.kernel.terms], terms)
+        parts = self._weighted(self.kernel.slopes, terms)
         parts[self.cut] = self.cardinals.mT @ parts[self.cut]
         places = ((self.rows * self.size + NODES * self.cells)[:, None] + np.arange(NODES)).ravel()
         sums = (np.bincount(places, own.ravel(), self.count * self.size) for own in np.moveaxis(parts, -1, 0))

@@ -20,6 +20,7 @@ from ucde.neural.windows.two_point import TwoPoint
 from ucde.problems.breaks import jumps
 from ucde.problems.problem import Relation
 
+ROUGH_CELLS = 8  # on which an integral's size is guessed
 POINTS_PER_CELL = 6  # of the collocation: about three units, whose sum a cell's seven nodes resolve
 
 
@@ -69,13 +70,17 @@ class KernelContext(Context):
 class KernelTwoPoint(TwoPoint):
     def __init__(self, context: Context, whole: Window) -> None:
         super().__init__(KernelContext(**vars(context)), whole)
-        problem, scales, edges = whole.problem, self.start.scales.copy(), self.layout.positions
+        problem, scales, edges = (
+            whole.problem,
+            self.start.scales.copy(),
+            np.linspace(*whole.problem.domain[0], ROUGH_CELLS + 1),
+        )
         # The equations alone may rest on the starting curve, since they lack the integrals.
         scales = np.where(scales > 0, scales, np.where(self.sizes > 0, self.sizes, self.sizes.max() or 1.0))
         for kernel in problem.kernels:
             terms = whole.lift(SCHEME.points(edges)[:, None], kernel.terms)
             moved = terms + np.array([scales[t.unknown] / np.ptp(edges) ** t.orders[0] for t in kernel.terms])[:, None]
-            values = np.nan_to_num(Integrals(problem, kernel, self.probe[:, 0], edges).values(moved))
+            values = np.nan_to_num(Integrals(problem, kernel, edges, edges).values(moved))
             scales[kernel.unknown] = np.ptp(edges) * rms(values) or scales[kernel.unknown]
         self.start = replace(self.start, scales=scales)
         self.sizes = self.first_sizes = np.maximum(self.sizes, scales)

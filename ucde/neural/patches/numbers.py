@@ -21,7 +21,7 @@ from ucde.neural.patches.anchors import levelled
 from ucde.neural.patches.constraints import Constraints
 from ucde.neural.patches.dissection import NotPositive
 from ucde.neural.patches.field import Field
-from ucde.neural.patches.newton import ROUNDING, SETTLED
+from ucde.neural.patches.newton import ENOUGH, ROUNDING, SETTLED
 from ucde.neural.patches.resolving import Fit, Fitter, shares_of
 from ucde.neural.patches.sizes import sizes_of
 from ucde.neural.patches.system import System
@@ -32,7 +32,6 @@ MAX_STEPS = 30
 STEP = 1e-6  # of a number or a field, for a slope by differences
 FRESH = 1e-3  # after a relative change this large, the rows are linearised again
 BESIDE = 0.15  # of the gap. Nearer, the residual would bias the eigenvalue; farther, each step would gain less
-ENOUGH = 0.01  # of the target: a smaller step is not worth taking
 LONGEST = 0.5  # of a step, relative to the unknowns, where the equations are not linear
 
 

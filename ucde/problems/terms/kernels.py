@@ -20,6 +20,7 @@ from ucde.problems.symbols import Term, terms_in, variable_symbol, with_values
 X, OFFSET = variable_symbol(0), sympy.Symbol("offset")  # the index less the variable, which is exact near zero
 PROBES = np.array([0.0, 0.13, 0.37, 0.59, 0.81, 1.0])  # shares of the domain
 MAX_KERNELS = 8
+LIMIT_POINTS = 257  # at which an integral's limits are looked at
 CLOSING, CLOSING_STEPS = 0.4, 56  # the ratio of the cells towards a singular diagonal, and how many there are
 
 
@@ -53,6 +54,10 @@ class Kernel:
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         return terms_in([self.body])
+
+    @cached_property
+    def slopes(self) -> list[sympy.Expr]:
+        return [slope(self.body, term.symbol) for term in self.terms]
 
     @cached_property
     def parts(self) -> dict[str, list[sympy.Expr]]:
@@ -102,8 +107,8 @@ class Kernel:
 
 @lru_cache(maxsize=16)
 def _offsets(kernel: Kernel, problem: Problem) -> np.ndarray:
-    reach = np.ptp(problem.extent[0])
-    return _breaks(problem, kernel.parts["offset"], -reach, reach)
+    ends = evaluate([kernel.low, kernel.high], [X], [np.linspace(*problem.extent[0], LIMIT_POINTS)])
+    return _breaks(problem, kernel.parts["offset"], np.nanmin(ends), np.nanmax(ends))
 
 
 def _breaks(problem: Problem, parts: list[sympy.Expr], low: float, high: float) -> np.ndarray:
@@ -112,7 +117,7 @@ def _breaks(problem: Problem, parts: list[sympy.Expr], low: float, high: float) 
     if not features_of(alone).known:
         return np.empty(0)
     gap = END_SLACK * (high - low)
-    sides = [(low, high)] if low >= 0 or high <= 0 else [(low, -gap), (gap, high)]
+    sides = [(first, last) for first, last in ((low, min(high, -gap)), (max(low, gap), high)) if first < last]
     return np.concatenate([search(alone, 0, *side) for search in (jumps, pulses) for side in sides])
 
 
@@ -124,7 +129,7 @@ def check_kernel(problem: Problem, kernel: Kernel, fail: Callable[[str], NoRetur
     if kernel.body.has(dirac):
         fail("dirac(...) cannot stand in a kernel of both variables; read the unknown at its place instead")
     low, high = problem.domain[0]
-    x = np.linspace(low, high, 257)
+    x = np.linspace(low, high, LIMIT_POINTS)
     ends = evaluate([kernel.low, kernel.high], [X], [x]) + x[:, None]
     if not (np.abs(ends - np.clip(ends, low, high)) <= END_SLACK * (high - low)).all():
         fail(f"the limits of an integral leave the domain [{low:g}, {high:g}]; delays are not supported")
