@@ -143,7 +143,7 @@ def test_what_was_understood_is_printed_in_the_users_names():
         ({"definitions": {"a": "a + 1"}}, "defined by itself"),
         ({"definitions": {"u": "t"}}, "declared twice"),
         ({"definitions": {"a": "u"}, "guess": "a"}, "depends on the unknowns"),
-        ({"definitions": {"a": "integral(u)"}, "equations": ["u' = a"]}, "only `quantities`"),
+        ({"definitions": {"a": "integral(u)"}, "guess": "a"}, "cannot be used here"),
         ({"definitions": {"a": "u"}, "equations": ["u' = a(t - 1)"]}, "delays"),
         ({"definitions": {"k": "where(t < 1, 1, 2)"}, "equations": ["(k*u)' = 1"]}, "jumps inside a derivative"),
         ({"tables": TABLES, "equations": ["(step(t)*u)' = 1"]}, "jumps inside a derivative"),

@@ -96,7 +96,6 @@ def test_a_bracket_is_differentiated_through_the_unknowns():
         ("u' = (u", "unbalanced bracket"),
         ("u' + u", "no `=`"),
         ("u' = u = 1", "too many"),
-        ("u' = u(t - 1)", "fixed t"),
         ("u' = (t/1e9)^40", "too small"),
         ("u' = 1/0", "finite"),
         ("u' = sqrt(-1)*u", "finite"),

@@ -174,7 +174,7 @@ def test_a_layered_rod(solver):
         return [np.where(x < 0.5, 2 * x - x**2 / 2, 0.875 + 1e4 * (2 * x - x**2 / 2 - 0.875)), 2 - x]
 
     posterior = solver(problem)
-    assert posterior.problem.unknowns == ("T", "flux1")
+    assert list(posterior.predict([0.5])["unknown"]) == ["T"]
     error_of(posterior, truth, 1e-6)
 
 

@@ -39,6 +39,7 @@ from ucde.problems.symbols import has_normals, normal_symbol
 from ucde.problems.tabulated import read_tables, with_table_values
 from ucde.problems.terms.declared import Statement, declared, in_real_parts, read_starts
 from ucde.problems.terms.impulses import without_impulses
+from ucde.problems.terms.kernels import require_local_orders
 from ucde.problems.terms.nonlocal_terms import localised
 
 REQUIRED = ("unknowns", "domain", "equations")
@@ -104,6 +105,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     given = problem.conditions
     if problem.is_ode:
         problem = with_flux_unknowns(problem)
+    require_local_orders(problem)
     _check_orders(problem)
     problem = replace(problem, conditions=settle_conditions(problem))
     check_conditions(problem)

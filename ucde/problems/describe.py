@@ -3,6 +3,7 @@
 import sympy
 from sympy.printing.str import StrPrinter
 
+from ucde.problems.fields import read_list
 from ucde.problems.functions import gate, positive
 from ucde.problems.interpolation import Lookup, Table
 from ucde.problems.problem import Problem, Relation
@@ -34,21 +35,31 @@ def describe(problem: Problem) -> list[str]:
         f"{name} ~ {problem.priors[name].family} around {value:g}" if name in problem.priors else f"{name} = {value:g}"
         for name, value in problem.parameters.items()
     ]
-    lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
-    for relations in (problem.equations, problem.conditions):
-        lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))
-    lines += [anchor.relation.text for anchor in problem.anchors]
+    if problem.hidden or any("dirac" in each.text for each in problem.equations):
+        lines = [f"{'ODE' if problem.kernels else kind}, {', '.join(ranges)}", *_as_written(problem)]
+    else:
+        lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
+        for relations in (problem.equations, problem.conditions):
+            lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))
+        lines += [anchor.relation.text for anchor in problem.anchors]
     shape = [f"{name}: {text!s:.70}" for name, text in (problem.source.get("shape") or {}).items()]
     tables = [_table(name, table) for name, table in read_tables(problem.source.get("tables")).items()]
     for word, items in (
         ("inside", shape),
         ("with", values),
+        ("solving for", [f"{name} from {start}" for name, start in (problem.source.get("solve_for") or {}).items()]),
         ("tables", tables),
         ("reporting", list(problem.quantities)),
     ):
         if items:
             lines.append(f"{word} {', '.join(_shortened(items[:MAX_LINES], len(items)))}")
     return lines
+
+
+def _as_written(problem: Problem) -> list[str]:
+    """The relations of a problem that was rewritten would show only its hidden unknowns."""
+    groups = (read_list(problem.source.get(key), key) for key in ("equations", "conditions"))
+    return [line for texts in groups for line in _shortened([str(text) for text in texts[:MAX_LINES]], len(texts))]
 
 
 def _table(name: str, table: Table) -> str:

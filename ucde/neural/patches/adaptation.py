@@ -115,7 +115,7 @@ class Adaptation(Adaptive[Outcome]):
         assert isinstance(fit, Fit)
         self.fitter.system = None  # frees its memory
         self.slabs = checked(self.checker, fit, None)
-        if fit.error < MAX_TARGET and not space.problem.numbers:
+        if fit.error < MAX_TARGET:
             self.slabs = [probed(self.checker, self.slabs[0])]
 
     def resolved(

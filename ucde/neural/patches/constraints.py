@@ -49,7 +49,7 @@ class Constraints:
     def read(self, coefficients: Tensor) -> np.ndarray:
         """All that the constraints need of a field, which is linear in it."""
         field = Field(self.cover, self.basis, coefficients)
-        inside = field.evaluate(self.positions, self.terms, self.patches).ravel() if self.terms else []
+        inside = field.evaluate(self.positions, self.terms, self.patches).ravel() if self.terms else np.empty(0)
         at_points = [field.evaluate(np.array([each.coordinates], float), [each.term])[0, 0] for each in self.readings]
         overlaps = np.array(self.others) @ self.weighted(coefficients) if self.others else []
         return np.r_[inside, at_points, overlaps]

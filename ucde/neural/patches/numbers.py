@@ -23,7 +23,7 @@ from ucde.neural.patches.dissection import NotPositive
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.newton import ENOUGH, ROUNDING, SETTLED
 from ucde.neural.patches.resolving import Fit, Fitter, shares_of
-from ucde.neural.patches.sizes import sizes_of
+from ucde.neural.patches.sizes import AT_REST, sizes_of
 from ucde.neural.patches.system import System
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import parameter_symbol
@@ -32,6 +32,8 @@ MAX_STEPS = 30
 STEP = 1e-6  # of a number or a field, for a slope by differences
 FRESH = 1e-3  # after a relative change this large, the rows are linearised again
 BESIDE = 0.15  # of the gap. Nearer, the residual would bias the eigenvalue; farther, each step would gain less
+RENEWED = 3  # steps after which the numbers' effects are worked out again in any case
+STALLED = 0.7  # of the step before: one that is no shorter shows rounding
 LONGEST = 0.5  # of a step, relative to the unknowns, where the equations are not linear
 
 
@@ -126,7 +128,7 @@ class NumberFitter(Fitter):
         system = NumberSystem(space, cover, self.basis, None, self.budget, self.weight)
         system.stiffen(self.stiffening)
         field = levelled(space, Field(cover, self.basis, start.coefficients[:, :count]), system.anchors)
-        field, numbers, remaining = self._bordered(system, field, numbers, floors[:count], target)
+        field, numbers, units, remaining = self._bordered(system, field, numbers, floors[:count], target)
         if self.mode:  # the rows beside the eigenvalue, with the difference as a source
             at_mode = _raw(system, field, numbers)
             for rows, beside, own in zip(system.groups, _raw(system, field, numbers + self.mode.offset), at_mode):
@@ -141,43 +143,48 @@ class NumberFitter(Fitter):
         return replace(
             fit,
             field=Field(cover, self.basis, coefficients),
-            sizes=np.r_[fit.sizes, self._number_sizes(numbers)],
+            sizes=np.r_[fit.sizes, units],
+            local_sizes=np.hstack([fit.local_sizes, np.tile(units, (len(cover), 1))]),
             is_settled=fit.is_settled and is_settled,
             remaining=max(fit.remaining, remaining),
         )
 
-    def _number_sizes(self, numbers: np.ndarray) -> np.ndarray:
-        sizes = np.maximum(np.abs(numbers), self.mode.gap if self.mode else 0)
-        return np.where(sizes > 0, sizes, 1)
-
     def _bordered(
         self, system: NumberSystem, field: Field, numbers: np.ndarray, floors: np.ndarray, target: float
-    ) -> tuple[Field, np.ndarray, float]:
-        """Returns also the size of the last step. Its direction is the step of the rows, plus those of the numbers."""
+    ) -> tuple[Field, np.ndarray, np.ndarray, float]:
+        """Returns also the numbers' sizes, and the last step's. A step is that of the rows, plus one for each number."""
         space, mode, change = system.space, self.mode, math.inf
         constraints = Constraints(space, field.cover, self.basis, mode.partners if mode else None)
-        roots = self.basis.tensor(np.sqrt(shares_of(space, field.cover)))[:, None, None]
+        roots = self.basis.tensor(np.sqrt(shares_of(field.cover)))[:, None, None]
+        starts = np.abs(space.problem.parameter_values()[-len(numbers) :])
+        usual = np.full(len(numbers), mode.gap) if mode else np.where(starts > 0, starts, 1.0)
+
+        def size_of(step: Tensor) -> float:
+            modes = Field(field.cover, self.basis, step).orthonormal
+            return float((modes * roots / step.new_tensor(system.sizes)[:, None]).norm())
+
         for number in range(MAX_STEPS):
-            point, units = field.coefficients, self._number_sizes(numbers)
-            if not number or (change > FRESH and not (mode and system.is_exact and number > 1)):
-                sizes = sizes_of(space, field, floors)
-                system.linearise_at(point, numbers + (mode.offset if mode else 0), sizes)
-            if change > FRESH or number % 3 == 0:
-                sources = [system.by_number(point, numbers, step) for step in np.diag(STEP * units)]
-                sources += [system.by_number(each, numbers, STEP * units) for each in constraints.partners]
+            point, steps = field.coefficients, STEP * np.maximum(np.abs(numbers), usual)
+            if change > FRESH and not (mode and system.is_exact and number > 1):
+                system.linearise_at(point, numbers + (mode.offset if mode else 0), sizes_of(space, field, floors))
+            if change > FRESH or number % RENEWED == 0:
+                sources = [system.by_number(point, numbers, step) for step in np.diag(steps)]
+                sources += [system.by_number(each, numbers, steps) for each in constraints.partners]
                 borders = torch.stack([system.inverse(source) for source in sources])
             newton = system.inverse(system.residuals_at(point, numbers))
-            weights = constraints.weights(point, numbers, newton, borders, STEP * units)
-            step = newton + torch.tensordot(point.new_tensor(weights), borders, 1)
-            moves = weights[: len(numbers)]
-            relative = Field(field.cover, self.basis, step).orthonormal * roots / point.new_tensor(sizes)[:, None]
-            before, change = change, max(float(relative.norm()), np.abs(moves / units).max())
+            weights = constraints.weights(point, numbers, newton, borders, steps)
+            step, moves = newton + torch.tensordot(point.new_tensor(weights), borders, 1), weights[: len(numbers)]
+            # A number that is about zero is judged by the value at which it would matter.
+            effects = np.array([size_of(border) for border in borders[: len(numbers)]])
+            least = usual if mode else np.divide(AT_REST, effects, out=usual.copy(), where=effects > 0)
+            units = np.maximum(np.abs(numbers + moves), least)
+            before, change = change, max(size_of(step), np.abs(moves / units).max())
             share = 1.0 if system.is_exact or not number else min(1.0, LONGEST / change)
             field = levelled(space, replace(field, coefficients=point - share * step), system.anchors)
             numbers = numbers + share * moves
-            if change <= max(ENOUGH * target, ROUNDING) or FRESH > change > 0.7 * before:
+            if change <= max(ENOUGH * target, ROUNDING) or FRESH > change > STALLED * before:
                 break
-        return field, numbers, change
+        return field, numbers, units, change
 
 
 def _raw(system: NumberSystem, field: Field, numbers: np.ndarray) -> list[Tensor]:

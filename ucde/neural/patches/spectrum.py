@@ -94,7 +94,7 @@ def _ritz_pairs(
 ) -> tuple[np.ndarray, list[Tensor]]:
     """Those nearest to the start, of the equations linearised at zero. A vector is real, and of about unit size."""
     cover, basis, at_shift = system.cover, system.basis, _with_first(numbers, shift)
-    roots = basis.tensor(np.sqrt(shares_of(system.space, cover)))[:, None, None]
+    roots = basis.tensor(np.sqrt(shares_of(cover)))[:, None, None]
     system.linearise_at(0 * block[0], at_shift, np.ones(block[0].shape[1]))
     step = _with_first(0 * numbers, STEP * (abs(shift) or 1.0))
 
@@ -120,11 +120,11 @@ def _ritz_pairs(
     values = shift + 1 / inverses[chosen].astype(complex)
     # If the number does not enter linearly, as k does in k^2*u, Newton's method finds where it has the same effect.
     for index, vector in enumerate(vectors):
-        slopes, at_rest_ = by_number(vector, at_shift), system.residuals_at(STEP * vector, at_shift)
+        slopes, at_first = by_number(vector, at_shift), system.residuals_at(STEP * vector, at_shift)
         wanted, value = (values[index].real - shift) * _dot(slopes, slopes), shift
         for _ in range(MAX_ROUNDS):
             there = _with_first(numbers, value)
-            effect = (_dot(slopes, system.residuals_at(STEP * vector, there)) - _dot(slopes, at_rest_)) / STEP
+            effect = (_dot(slopes, system.residuals_at(STEP * vector, there)) - _dot(slopes, at_first)) / STEP
             if abs(effect - wanted) <= ALIKE * abs(wanted):
                 break
             value += (wanted - effect) / _dot(slopes, by_number(vector, there))
@@ -141,9 +141,10 @@ def _fit(system: NumberSystem, vector: Tensor, numbers: np.ndarray, value: compl
     """Of a mode so small that the equations are linear."""
     system.set_numbers(_with_first(numbers, value.real))
     sizes = np.full(vector.shape[1], STEP)
-    misfits = system.misfits(STEP * vector, sizes)[0] * (not value.imag or abs(value.imag) < SURE * abs(value))
-    errors = misfits * np.sqrt(shares_of(system.space, system.cover))
-    return Fit(Field(system.cover, system.basis, STEP * vector), sizes, misfits, errors, True, 0.0)
+    misfits, local = system.misfits(STEP * vector, sizes)
+    misfits *= abs(value.imag) <= SURE * abs(value)  # the real part of a complex mode is none
+    errors = misfits * np.sqrt(shares_of(system.cover))
+    return Fit(Field(system.cover, system.basis, STEP * vector), sizes, local, misfits, errors, True, 0.0)
 
 
 def _chosen(

@@ -16,6 +16,7 @@ from ucde.problems.divergence import Divergence, jump_triggers
 from ucde.problems.functions import Switch, dirac, floor, heaviside, positive
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Term, terms_in, total_derivative, variable_symbol, with_values
+from ucde.problems.terms.kernels import require_local_orders
 
 MAX_COUPLED = 6  # equations that share their highest derivatives: symbolic elimination swells beyond this
 Fixed = Mapping[sympy.Symbol, float]
@@ -144,45 +145,65 @@ def _with_jumps(problem: Problem, axis: int, strengths: dict[dirac, dict[int, sy
         for term, size in _jumps(problem, axis, by_row).items():
             size = size if impulse.period else size.xreplace({x: impulse.position})
             if any(trigger.has(x) for trigger in jump_triggers(size)):
-                return _fail(equation, "a train of impulses cannot have a step as a factor; write each dirac(t - a)")
+                _fail(equation, "a train of impulses cannot have a step as a factor; write each dirac(t - a)")
             jumps.setdefault(term, []).append((impulse, size * impulse.weight))
-    for read in terms_in(size for own in jumps.values() for _, size in own):
-        order = problem.orders[read.unknown, axis]
-        if (
-            read.orders[axis] >= order
-            or Term(read.unknown, (0,) * len(read.orders)).derivative(axis, order - 1) in jumps
-            and read.orders[axis] == order - 1
-        ):
-            _fail(equation, f"the jump at dirac(...) depends on {problem.describe_term(read)}, which may jump itself")
-    continuous, added = {}, []
-    for term in jumps:
-        problem, continuous[term] = problem.with_hidden("smooth")
+    lowest = problem.orders[:, axis].copy()  # of the derivatives that may jump
+    lowest[[term.unknown for term in jumps]] -= 1
+    for term in terms_in(size for own in jumps.values() for _, size in own):
+        if term.orders[axis] >= lowest[term.unknown]:
+            _fail(equation, f"the jump at dirac(...) depends on {problem.describe_term(term)}, which may jump itself")
+    rewritten = _Jumps(problem, axis, jumps, fixed).result(equation.text)
+    require_local_orders(rewritten)
+    return rewritten
 
-    def value(term: Term, position: float | None = None) -> sympy.Expr:
-        """Of a term that jumps: within the domain, or for a condition at that position."""
-        counts = (size * _count(problem, axis, impulse, position, fixed) for impulse, size in jumps[term])
-        return sympy.Add(continuous[term].symbol, *counts)
 
-    def rewritten(expression: sympy.Expr) -> sympy.Expr:
-        replacements = {}
-        for read in terms_in([expression]):
-            for term in (
-                term for term in jumps if term.unknown == read.unknown and read.orders[axis] >= term.orders[axis]
-            ):
-                result = value(term, read.at.position if read.at and read.at.axis == axis else None)
-                for along, (wanted, own) in enumerate(zip(read.orders, term.orders)):
-                    for _ in range(wanted - own):
-                        result = total_derivative(result, along)
-                result = rewritten(result)
-                if read.at:
-                    there = {each.symbol: each.moved(read.at).symbol for each in terms_in([result])}
-                    result = result.xreplace(there | {variable_symbol(read.at.axis): sympy.Float(read.at.position)})
-                replacements[read.symbol] = result
-        return expression.xreplace(replacements)
+class _Jumps:
+    """Each term that jumps, as its continuous part plus the steps."""
 
-    added = [Relation(equation.text, term.symbol - value(term)) for term in jumps]
-    equations = (*(each.mapped(rewritten) for each in problem.equations), *added)
-    return replace(problem, equations=equations, conditions=tuple(c.mapped(rewritten) for c in problem.conditions))
+    def __init__(
+        self, problem: Problem, axis: int, jumps: dict[Term, list[tuple[_Impulse, sympy.Expr]]], fixed: Fixed
+    ) -> None:
+        self.axis, self.jumps, self.fixed, self.continuous = axis, jumps, fixed, dict[Term, sympy.Expr]()
+        (low, high), x = problem.domain[axis], variable_symbol(axis)
+        for term, ((_, size), *_) in jumps.items():
+            problem, hidden = problem.with_hidden("smooth")
+            # Balanced loads leave the continuous part zero, which is no size to judge errors by. So it is tilted.
+            is_tilted = problem.is_ode and problem.start is None and not terms_in([size])
+            self.continuous[term] = hidden.symbol - (size * (x - low) / (high - low) if is_tilted else 0)
+        self.problem = problem
+
+    def result(self, text: str) -> Problem:
+        problem, added = self.problem, [Relation(text, term.symbol - self.value(term)) for term in self.jumps]
+        equations, conditions = (
+            [each.mapped(self.rewritten) for each in part] for part in (problem.equations, problem.conditions)
+        )
+        return replace(problem, equations=(*equations, *added), conditions=tuple(conditions))
+
+    def value(self, term: Term, position: float | None = None) -> sympy.Expr:
+        """Within the domain, or for a condition at that position."""
+        steps = (size * _count(self.problem, self.axis, each, position, self.fixed) for each, size in self.jumps[term])
+        return sympy.Add(self.continuous[term], *steps)
+
+    def rewritten(self, expression: sympy.Expr) -> sympy.Expr:
+        pairs = (
+            (read, term)
+            for read in terms_in([expression])
+            for term in self.jumps
+            if term.unknown == read.unknown and read.orders[self.axis] >= term.orders[self.axis]
+        )
+        return expression.xreplace({read.symbol: self.derivative(read, term) for read, term in pairs})
+
+    def derivative(self, read: Term, term: Term) -> sympy.Expr:
+        """The value of `read`, which is the term that jumps or a derivative of it."""
+        result = self.value(term, read.at.position if read.at and read.at.axis == self.axis else None)
+        for axis, (wanted, own) in enumerate(zip(read.orders, term.orders)):
+            for _ in range(wanted - own):
+                result = total_derivative(result, axis)
+        result = self.rewritten(result)
+        if read.at is None:
+            return result
+        there = {each.symbol: each.moved(read.at).symbol for each in terms_in([result])}
+        return result.xreplace(there | {variable_symbol(read.at.axis): sympy.Float(read.at.position)})
 
 
 def _count(problem: Problem, axis: int, impulse: _Impulse, position: float | None, fixed: Fixed) -> sympy.Expr:

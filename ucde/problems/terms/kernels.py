@@ -8,6 +8,7 @@ from typing import NoReturn
 import numpy as np
 import sympy
 
+from ucde.errors import InputError
 from ucde.problems.breaks import features_of, jumps, pulses
 from ucde.problems.compiled import evaluate
 from ucde.problems.definitions import END_SLACK
@@ -138,3 +139,15 @@ def check_kernel(problem: Problem, kernel: Kernel, fail: Callable[[str], NoRetur
         first, last = sorted(float(with_values(end, {X: position})) for end in (kernel.low, kernel.high))
         if first < last and len(_breaks(problem, parts, first, last)):
             fail("a step or a narrow pulse in a kernel must depend on one variable, or on the difference of the two")
+
+
+def require_local_orders(problem: Problem) -> None:
+    """Outside its integrals, the equations must have each derivative that a kernel reads."""
+    present = {term.unknown for term in problem.terms}
+    for kernel in problem.kernels:
+        for term in kernel.terms:
+            if term.unknown not in present or term.orders[0] > problem.orders[term.unknown, 0]:
+                raise InputError(
+                    f"equation `{kernel.text:.70}`: {problem.describe_term(term)} must also stand outside the integral; "
+                    "equations of the first kind and fractional derivatives are not supported"
+                )

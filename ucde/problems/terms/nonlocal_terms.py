@@ -210,9 +210,9 @@ class _Rewriting:
         (axis, position), *others = moving
         if not others and position == index:
             return axis, body
-        if not others and (position + index - low - high).is_zero:  # as in u(t - s), from 0 to t
-            return axis, body.xreplace({position: index, index: position})
-        self.fail("within an integral, read each unknown at its index, as in u(s); delays are not supported")
+        if others or not (position + index - low - high).is_zero:
+            self.fail("within an integral, read each unknown at its index, as in u(s); delays are not supported")
+        return axis, body.xreplace({position: index, index: position})  # it was u(t - s), from 0 to t
 
     def kernel(self, body: sympy.Expr, index: sympy.Symbol, low: sympy.Expr, high: sympy.Expr) -> sympy.Expr:
         """The slope of a hidden unknown, so that even an integral equation has a state."""
