@@ -152,7 +152,7 @@ class NumberFitter(Fitter):
     def _bordered(
         self, system: NumberSystem, field: Field, numbers: np.ndarray, floors: np.ndarray, target: float
     ) -> tuple[Field, np.ndarray, np.ndarray, float]:
-        """Returns also the numbers' sizes, and the last step's. A step is that of the rows, plus one for each number."""
+        """Returns also the numbers' sizes, and the last step's. A step is the rows' own, plus one for each number."""
         space, mode, change = system.space, self.mode, math.inf
         constraints = Constraints(space, field.cover, self.basis, mode.partners if mode else None)
         roots = self.basis.tensor(np.sqrt(shares_of(field.cover)))[:, None, None]

@@ -148,6 +148,6 @@ def require_local_orders(problem: Problem) -> None:
         for term in kernel.terms:
             if term.unknown not in present or term.orders[0] > problem.orders[term.unknown, 0]:
                 raise InputError(
-                    f"equation `{kernel.text:.70}`: {problem.describe_term(term)} must also stand outside the integral; "
+                    f"equation `{kernel.text:.70}`: {problem.describe_term(term)} is needed outside the integral too; "
                     "equations of the first kind and fractional derivatives are not supported"
                 )
