@@ -26,6 +26,8 @@ def first_guess(
     for unknown in range(equations.size) if problem.sketch else problem.guess:
         for j, values in enumerate(_guessed(problem, unknown, parameters, mesh)[: order + 1]):
             states[:, j, unknown] = values * units**j / factorials(order + 1)[j]
+    if problem.sketch:  # its high derivatives are rough, and to mend their conditions would spoil its values
+        return Path(mesh, units, states)
     nodes, orders = mesh.searchsorted(conditions.positions), conditions.levels - equations.shifts[conditions.unknowns]
     offsets = states[nodes, orders, conditions.unknowns] * factorials(order + 1)[orders] / units[nodes] ** orders
     # What each power of (x - low) / span, for each unknown, adds to each term of the conditions.

@@ -111,7 +111,7 @@ class Window:
         # The lift is always a polynomial: from one end that is the Taylor series, which leaves the network least to do.
         exponential = enforced_only and one_sided and self.plan.transform != "polynomial"
         rate = RATE if self.plan.scaling else float(abs(self.length[axis]))
-        return axis_transform(functionals, len(self.scales), rate if exponential else 0.0)
+        return axis_transform(functionals, len(self.scales), rate if exponential else 0.0, self.problem.hidden)
 
     def _conditions(self, axis: int) -> list[LinearCondition]:
         return [condition for condition in self.plan.linear if condition.axis == axis]

@@ -75,8 +75,6 @@ class KernelTwoPoint(TwoPoint):
             self.start.scales.copy(),
             np.linspace(*whole.problem.domain[0], ROUGH_CELLS + 1),
         )
-        # The equations alone may rest on the starting curve, since they lack the integrals.
-        scales = np.where(scales > 0, scales, np.where(self.sizes > 0, self.sizes, self.sizes.max() or 1.0))
         for kernel in problem.kernels:
             terms = whole.lift(SCHEME.points(edges)[:, None], kernel.terms)
             moved = terms + np.array([scales[t.unknown] / np.ptp(edges) ** t.orders[0] for t in kernel.terms])[:, None]

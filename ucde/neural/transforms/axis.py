@@ -25,8 +25,9 @@ Entry = tuple[float | None, int, int, np.ndarray]  # where (None: at the point i
 
 
 class AxisTransform:
-    def __init__(self, functionals: Sequence[Functional], unknowns: int, rate: float) -> None:
-        self.functionals, self.unknowns, self.rate = functionals, unknowns, rate
+    def __init__(self, functionals: Sequence[Functional], unknowns: int, rate: float, hidden: int = 0) -> None:
+        """The last `hidden` unknowns are the first to bend to a condition, so that the others keep their guess."""
+        self.functionals, self.unknowns, self.rate, self.hidden = functionals, unknowns, rate, hidden
         self.pins = _pins(functionals)
         self.degree = max(len(self._involving(unknown)) for unknown in range(unknowns))
         self.degree += max((order for functional in functionals for (_, order, _), _ in functional), default=0) + 2
@@ -68,7 +69,8 @@ class AxisTransform:
         for row, functional in enumerate(self.functionals):
             for (unknown, order, s), coefficient in functional:
                 matrix[row, :, unknown] += coefficient * self.powers(np.array([s]), order)[order, 0]
-        chosen = _independent_columns(matrix)
+        columns = np.roll(np.arange(self.degree * self.unknowns).reshape(self.degree, -1), self.hidden, axis=1).ravel()
+        chosen = columns[_independent_columns(np.roll(matrix, self.hidden, axis=2))]
         cardinals = np.zeros((self.degree * self.unknowns, count))
         cardinals[chosen] = np.linalg.inv(matrix.reshape(count, self.degree * self.unknowns)[:, chosen])
         return cardinals.reshape(self.degree, self.unknowns, count)
@@ -103,8 +105,8 @@ class AxisTransform:
 
 
 @lru_cache(maxsize=64)
-def axis_transform(functionals: tuple[Functional, ...], unknowns: int, rate: float) -> AxisTransform:
-    return AxisTransform(functionals, unknowns, rate)
+def axis_transform(functionals: tuple[Functional, ...], unknowns: int, rate: float, hidden: int = 0) -> AxisTransform:
+    return AxisTransform(functionals, unknowns, rate, hidden)
 
 
 def _pins(functionals: Sequence[Functional]) -> dict[tuple[int, float], int]:

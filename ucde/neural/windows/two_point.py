@@ -29,6 +29,7 @@ FIRST_WIDTH, MAX_WIDTH = 40, 700
 UNITS_PER_LENGTH = 4.0  # at first; each round adds a quarter
 MAX_STEPS = 40
 RIGHT_CURVE = 0.05  # an error below which a round is worth building on
+SKETCHED = 0.02  # how far a network may stay from a sketch, whose ripples would swamp its high derivatives
 SOLVED = 1e-5  # a residual at which a curve is taken to solve the equations
 
 
@@ -40,9 +41,7 @@ class TwoPoint(Adaptive[Trained]):
         self.context, self.layout, self.target, self.rounds = context, Layout.of(problem), context.tolerance, count()
         self.probe = gauss(2).points(self.layout.positions)[:, None]
         check_finite(whole, self.probe)
-        self.start = replace(whole, scales=natural_scales(whole, self.probe))
-        if problem.sketch:
-            self.start = replace(whole, scales=rms(problem.sketch.evaluate(self.probe, whole.value_terms)))
+        self.start = replace(whole, scales=_first_scales(whole, self.probe))
         self.sizes = self.first_sizes = np.maximum(rms(whole.lift(self.probe, whole.value_terms)), self.start.scales)
         self.is_linear = all(compiled(problem, part).is_linear for part in (problem.equations, problem.conditions))
         self.residual = np.inf
@@ -93,6 +92,18 @@ class TwoPoint(Adaptive[Trained]):
         return self.context.budget.left > 0
 
 
+def _first_scales(whole: Window, probe: np.ndarray) -> np.ndarray:
+    problem = whole.problem
+    if problem.sketch:
+        return rms(problem.sketch.evaluate(probe, whole.value_terms))
+    scales = natural_scales(whole, probe)
+    if not problem.hidden:
+        return scales
+    # An unknown that rests in its own equation may still have to move, to meet a condition on a hidden one.
+    sizes = np.maximum(rms(whole.lift(probe, whole.value_terms)), scales)
+    return np.where(scales > 0, scales, np.where(sizes > 0, sizes, sizes.max() or 1.0))
+
+
 def _terms_at(window: Window, x: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
     return window.evaluate(x[:, None], terms)
 
@@ -121,7 +132,10 @@ def _continuing(window: Window, earlier: Window | Sketch, points: np.ndarray) ->
     units = window.weights.new_tensor(np.where(window.scales > 0, window.scales, 1))[:, None]
     wanted = (window.weights.new_tensor(earlier.evaluate(points, window.value_terms)) - stencil.offset) / units
     design = (stencil.jacobian(window.network, window.weights)[..., -trained:] / units[..., None]).flatten(0, 1)
-    output = torch.linalg.pinv(design, rtol=1e-8) @ wanted.flatten()
+    for cutoff in (1e-3, 1e-4, 1e-5, 1e-6, 1e-8) if isinstance(earlier, Sketch) else (1e-8,):
+        output = torch.linalg.pinv(design, rtol=cutoff) @ wanted.flatten()
+        if (design @ output - wanted.flatten()).square().mean() < SKETCHED**2:
+            break
     return replace(window, weights=torch.cat([window.weights[:-trained], output]))
 
 
