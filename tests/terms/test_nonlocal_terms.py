@@ -13,7 +13,7 @@ LOCAL = {
     "no derivative": ("u = x - integral((x - s)*u(s), s, 0, x)", [], np.sin),
     "backwards": ("u' = integral(u(s), s, x, 1)", ["u(1) = 1"], lambda x: np.cos(1 - x)),
     "nested": ("u' = -integral(integral(u'(r), r, 0, s) + 1, s, 0, x)", ["u(0) = 1"], np.cos),
-    "whole": ("-(1 + integral(u))*u'' = 24", ENDS, lambda x: 6 * x * (1 - x)),
+    "whole": ("-(1 + integral((u')^2))*u'' = 156", ENDS, lambda x: 6 * x * (1 - x)),
     "vanishing": ("u'' + u(0.5) + integral(u) = -4*pi^2*sin(2*pi*x)", ENDS, lambda x: np.sin(2 * np.pi * x)),
 }
 KERNELS = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special
+from scipy import optimize, special
 
 import ucde
 from ucde.problems.build import build_problem
@@ -36,6 +36,12 @@ def test_a_buckling_load(solver, problem, holds):
     conditions = ["w(0) = 0", "w'(0) = 0", "w(4) = 0", "w'(4) = 0", "w(2) = 0.01"]
     column = problem("w", {"x": [0, 4]}, "2e6*w'''' + P*w'' = 0", conditions, solve_for={"P": 1e6})
     holds(solver(column), lambda x: 0.01 * np.sin(np.pi * x / 4) ** 2, P=5e5 * np.pi**2)
+
+
+def test_a_higher_mode_of_a_cantilever(solver, problem, holds):
+    conditions = ["w(0) = 0", "w'(0) = 0", "w''(1) = 0", "w'''(1) = 0", "integral(w^2) = 1"]
+    root = optimize.brentq(lambda b: np.cos(b) + 1 / np.cosh(b), 7, 8.5, xtol=1e-14)
+    holds(solver(problem("w", UNIT, "w'''' = b^4*w", conditions, solve_for={"b": 8})), b=root)
 
 
 def test_an_eigenvalue_of_zero(solver, problem, holds):
