@@ -99,7 +99,7 @@ class Adaptation(Adaptive[Outcome]):
     def _steady(self) -> Training[None]:
         space = self.space
         start = (
-            self.slabs[0].fit.field
+            with_splits(space, self.slabs[0].fit)
             if self.slabs
             else Field.nearest(self.guess, space.cover(self.first_mesh), self.basis)
         )
@@ -149,7 +149,7 @@ class Adaptation(Adaptive[Outcome]):
                 return fit
             if restarts > RESTARTS or (is_settled and not along.any()):
                 return fit
-            start = with_splits(space, fit.field, along) if along.any() else fit.field
+            start = with_splits(space, fit, along, self.target)
 
     def _splits(self, fit: Fit, blindness: Blindness, is_first: bool) -> np.ndarray:
         space, cover = self.space, fit.field.cover
@@ -170,11 +170,12 @@ class Adaptation(Adaptive[Outcome]):
         stops = [position, *jumps(space.problem, time, min(position, end), max(position, end))[:: space.direction], end]
         blindness, pace, self.slabs = Blindness(space, self.target), Pace(self.budget, position, end, self.target), []
         before, before_finer, ahead = state, state, state and state.in_basis(self.basis)
-        mesh, length = self.first_mesh, abs(end - position)
+        mesh, length, row_began = self.first_mesh, abs(end - position), 0
         for row, (last_stop, stop) in enumerate(pairwise(stops)):
             if row == TRIAL_ROWS:  # the last row stays a plain slab, from which a march can be carried on
-                position = yield from self._in_blocks(stops[row:-1], blindness, pace)
+                position = yield from self._in_blocks(stops[row:-1], self.slabs[row_began:], blindness, pace)
                 before, before_finer = self.slabs[-1].fit.field, self.slabs[-1].finer.field
+            row_began = len(self.slabs)
             while space.direction * (stop - position) > 0:
                 pieces = math.ceil(abs(stop - position) / length - 1e-9)
                 reached = stop if pieces <= 1 else position + (stop - position) / pieces
@@ -206,9 +207,9 @@ class Adaptation(Adaptive[Outcome]):
             raise SolveError(stalled(self, blindness, position, has_collapsed=False))
         self.target = target
 
-    def _in_blocks(self, stops: list[float], blindness: Blindness, pace: Pace) -> Training[float]:
+    def _in_blocks(self, stops: list[float], last_row: list[Slab], blindness: Blindness, pace: Pace) -> Training[float]:
         """Past as many of the stops as fill whole blocks. Returns the position reached."""
-        if not (rows := rows_in_a_block(self, len(stops) - 1)):
+        if not (rows := rows_in_a_block(self, last_row, len(stops) - 1)):
             return stops[0]
         space = replace(self.space, cuts_time=True)
         within = Adaptation(space, self.basis, self.budget, self.guess, self.fitter.weight, self.first_mesh)

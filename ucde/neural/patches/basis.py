@@ -1,7 +1,7 @@
 """The functions that a patch combines, in its own coordinates, which run from -1 to 1."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from itertools import product
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from ucde.neural.domain.quadrature import gauss_grid
 from ucde.neural.models.jets import Orders
 
+VALUES_PER_CHUNK = {"cpu": 2**17, "cuda": 2**25}  # what fits a core's cache, and what fills a GPU
 UNITS_PER_MODE = 2.0  # fewer leave the lowest modes inexact, and that error does not shrink with the patch
 SLOPE = 0.6  # flatter units are too nearly dependent for float64, and steeper ones too rough
 
@@ -31,8 +32,15 @@ class Basis(ABC):
         return torch.as_tensor(array, device=self.device)
 
     @abstractmethod
+    def _fill(self, table: Tensor, local: Tensor, orders: Sequence[Orders]) -> None: ...
+
     def table(self, local: Tensor, orders: Sequence[Orders]) -> Tensor:
-        """Derivatives of the modes at points (..., points, axes), as (..., orders, points, modes)."""
+        """Derivatives of the modes at points ([pieces,] points, axes), as ([pieces,] orders, points, modes)."""
+        table = local.new_empty(*local.shape[:-2], len(orders), local.shape[-2], self.size)
+        together = VALUES_PER_CHUNK[self.device.type] // max(local.shape[-2] * self.size, 1) + 1
+        for part, points in zip(table.split(together), local.split(together)) if local.dim() == 3 else [(table, local)]:
+            self._fill(part, points, orders)
+        return table
 
     def combined(self, local: Tensor, orders: Sequence[Orders], coefficients: Tensor, patches: Tensor) -> Tensor:
         """Each point's own patch's functions, as (orders, points, unknowns)."""
@@ -68,19 +76,17 @@ class Polynomials(Basis):
         derived = legendre.legder(scaled, order) if order <= self.degree else np.zeros((1, len(scaled)))
         return self.tensor(np.pad(derived, [(0, len(scaled) - len(derived)), (0, 0)]))
 
-    def table(self, local: Tensor, orders: Sequence[Orders]) -> Tensor:
+    def _fill(self, table: Tensor, local: Tensor, orders: Sequence[Orders]) -> None:
         plain = torch.special.legendre_polynomial_p(local[..., None], local.new_tensor(np.arange(self.degree + 1)))
 
         @cache
         def along(axis: int, order: int) -> Tensor:
             return plain[..., axis, :] @ self._derivative(order)[:, self.exponents[:, axis]]
 
-        table = local.new_empty(*local.shape[:-2], len(orders), local.shape[-2], self.size)
         for part, alpha in zip(table.unbind(-3), orders):
             part.copy_(along(0, alpha[0]))
             for axis in range(1, self.axes):
                 part.mul_(along(axis, alpha[axis]))
-        return table
 
 
 @cache
@@ -108,35 +114,40 @@ class Units(Basis):
         slopes *= SLOPE * rng.uniform(0.6, 1, count) / np.sqrt(np.abs(slopes).sum(0) * np.linalg.norm(slopes, axis=0))
         hidden = torch.tensor(np.vstack([slopes, rng.uniform(-1, 1, count)]))
         nodes, weights = map(torch.tensor, gauss_grid(axes, degree + (5 if axes == 2 else 3)))
-        units = cls(degree, hidden, torch.eye(count + 1, dtype=torch.float64))
-        features, wanted = (weights.sqrt()[:, None] * basis.table(nodes, [(0,) * axes])[0] for basis in (units, target))
+        features = torch.nn.functional.pad(torch.tanh(nodes @ hidden[:-1] + hidden[-1]), (0, 1), value=1.0)
+        features, wanted = (
+            weights.sqrt()[:, None] * part for part in (features, target.table(nodes, [(0,) * axes])[0])
+        )
         # A ridge at the level of rounding keeps the combinations no larger than they need be.
         ridge = torch.eye(count + 1, count + 1 + target.size, dtype=torch.float64) * 1e-15 * count**0.5
         upper = torch.linalg.qr(torch.vstack([torch.hstack([features, wanted]), ridge]), mode="r").R[: count + 1]
         modes = torch.linalg.solve_triangular(upper[:, : count + 1], upper[:, count + 1 :], upper=True)
         return cls(degree, hidden.to(device), modes.contiguous().to(device))
 
-    def _units(self, local: Tensor, orders: Sequence[Orders]) -> Tensor:
-        """The units' derivatives without their factors of the slopes, as (..., orders, points, units)."""
-        values = torch.sigmoid_(2 * (local @ self.hidden[:-1] + self.hidden[-1])).mul_(2).sub_(1)
+    def _derivatives(self, local: Tensor, orders: Sequence[Orders]) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each order: tanh's derivative at the units, as (..., points, units), and their factors of the slopes."""
+        values = (
+            torch.nn.functional.linear(local, 2 * self.hidden[:-1].T, 2 * self.hidden[-1]).sigmoid_().mul_(2).sub_(1)
+        )
 
         @cache
         def derivative(order: int) -> Tensor:
+            if not order:
+                return values
             *lower, highest = _tanh_derivative(order)
             result = values * highest
             for coefficient in reversed(lower[1:]):
                 result = (result.add_(coefficient) if coefficient else result).mul_(values)
-            return result.add_(lower[0])
+            return result.add_(lower[0]) if lower[0] else result
 
-        factors = (self.hidden[:-1] ** self.hidden.new_tensor(alpha)[:, None] for alpha in orders)
-        return torch.stack([derivative(sum(alpha)) * f.prod(dim=0) for alpha, f in zip(orders, factors)], dim=-3)
+        for alpha in orders:
+            yield derivative(sum(alpha)), (self.hidden[:-1] ** self.hidden.new_tensor(alpha)[:, None]).prod(dim=0)
 
-    def table(self, local: Tensor, orders: Sequence[Orders]) -> Tensor:
-        table = self._units(local, orders) @ self.modes[:-1]
-        for part, alpha in zip(table.unbind(-3), orders):
+    def _fill(self, table: Tensor, local: Tensor, orders: Sequence[Orders]) -> None:
+        for part, alpha, (units, factors) in zip(table.unbind(-3), orders, self._derivatives(local, orders)):
+            part.copy_(units @ (factors[:, None] * self.modes[:-1]))
             if not any(alpha):
                 part.add_(self.modes[-1])
-        return table
 
     def output_layers(self, coefficients: Tensor) -> Tensor:
         """As (patches, unknowns, units + 1)."""
@@ -144,7 +155,11 @@ class Units(Basis):
 
     def combined(self, local: Tensor, orders: Sequence[Orders], coefficients: Tensor, patches: Tensor) -> Tensor:
         layers = self.output_layers(coefficients)[patches]
-        values = (self._units(local, orders)[:, :, None] * layers[..., :-1]).sum(dim=-1)
+        parts = [
+            (layers[..., :-1] @ (units * factors)[..., None])[..., 0]
+            for units, factors in self._derivatives(local, orders)
+        ]
+        values = torch.stack(parts)
         return values + layers[..., -1] * local.new_tensor([not any(alpha) for alpha in orders])[:, None, None]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import sympy
 
 from ucde.neural.domain.cover import Cover
+from ucde.neural.domain.mesh import Mesh
 from ucde.neural.domain.space import Space
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.pulses import TAIL, pulse_cells
@@ -84,7 +85,14 @@ class Blindness:
                 low, high = inside(mesh.low[leaves, :variables].T, mesh.high[leaves, :variables].T)
                 chosen, axes = self._unseen(formula, low, high)
                 along[leaves[chosen], axes] = True
+                if condition and not condition.places[0].is_named:
+                    self._towards_side(along, mesh, leaves[chosen], axes, condition.places[0].axis)
         return along & (mesh.high - mesh.low > SHORTEST * self.space.lengths)
+
+    def _towards_side(self, along: np.ndarray, mesh: Mesh, leaves: np.ndarray, axes: np.ndarray, across: int) -> None:
+        """A feature on a side reaches about as deep as it is wide. Slivers must not run across the whole domain."""
+        shares, is_spatial = (mesh.high - mesh.low) / self.space.lengths, self.space.is_spatial
+        along[leaves, across] |= is_spatial[axes] & is_spatial[across] & (shares[leaves, across] > shares[leaves, axes])
 
     def _unseen(self, formula: Formula, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         whole = refine(formula, low, high, limit=0)

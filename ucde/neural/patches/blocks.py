@@ -21,19 +21,19 @@ from ucde.neural.patches.resolving import Fit
 if TYPE_CHECKING:
     from ucde.neural.patches.adaptation import Adaptation
 
-TRIAL_ROWS = 4  # are marched one by one. They show what a row costs, and let a singular start fade
-PATCHES = 200  # that those would take for one block. More gain little, and make each change of the patches dearer
+TRIAL_ROWS = 4  # are marched one by one. A singular start fades in them, and the last shows what a row costs
+PATCHES = 200  # that such rows would take for one block. More gain little, and make each change of the patches dearer
 FEWEST_ROWS = 4  # in a block. Rows that take more patches have enough arithmetic by themselves
 OVERGROWN = 3.0  # times the first block's patches: they are laid out afresh, since none are ever merged
 
 
-def rows_in_a_block(trial: "Adaptation", rows_left: int) -> int:
+def rows_in_a_block(trial: "Adaptation", last_row: list[Slab], rows_left: int) -> int:
     """0 if blocks would not serve."""
     problem = trial.space.problem
     if not trial.fitter.is_linear or trial.basis.axes > 2 or problem.geometry or problem.anchors:
         return 0
-    patches = sum(len(field.cover) for field in {slab.fit.field for slab in trial.slabs})
-    rows = min(PATCHES * TRIAL_ROWS // patches, rows_left // 4)  # the first block costs several
+    patches = sum(len(field.cover) for field in {slab.fit.field for slab in last_row})
+    rows = min(PATCHES // patches, rows_left // 4)  # the first block costs several
     return rows if rows >= FEWEST_ROWS else 0
 
 

@@ -26,7 +26,8 @@ def checked(
     checker: Fitter, fit: Fit, before: Field | None, discount: float = 1.0, start: Field | None = None
 ) -> list[Slab]:
     """At a singular point a higher degree gains little, so its patches and its slab are split as well."""
-    start = start or fit.field.in_basis(checker.basis)
+    start = start or with_splits(checker.space, fit).in_basis(checker.basis)
+    checker.last = fit
     return _checked(checker, fit, start, before, discount, 0 if checker.space.is_split.all() else HALVINGS)
 
 
@@ -46,7 +47,7 @@ def _checked(
         has_run_away = (finer.own_sizes > RUNAWAY * fit.sizes).any()
         if finer.error <= target or has_run_away or not along.any() or not is_affordable:
             break
-        start = with_splits(space, finer.field, along)
+        start = with_splits(space, finer, along, target)
         if halvings and (asks_for_less_time(space, along) or not rounds_left):
             return _checked_in_halves(checker, fit, start, before, discount, halvings - 1)
     return [Slab(fit, finer, 1.0 if space.time is None else float(np.ptp(finer.field.cover.span(space.time))))]

@@ -22,7 +22,7 @@ def continued(fitter: Fitter, start: Field) -> Training[Field | None]:
         fit = yield from fitter.fit(start, None, floors, LOOSE)
         if fit.remaining <= ASTRAY:
             along = splits_for(space, fit, LOOSE) & (fit.error > LOOSE)
-            start, reached = with_splits(space, fit.field, along), fitter.stiffening
+            start, reached = with_splits(space, fit, along, LOOSE), fitter.stiffening
         elif reached is None:
             break
         else:

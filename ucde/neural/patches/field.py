@@ -10,10 +10,9 @@ from torch import Tensor
 from ucde.neural.domain.cover import Cover
 from ucde.neural.domain.quadrature import gauss_points
 from ucde.neural.models.jets import Orders
-from ucde.neural.patches.basis import Basis, polynomials
+from ucde.neural.patches.basis import VALUES_PER_CHUNK, Basis, polynomials
 from ucde.problems.symbols import Term
 
-VALUES_PER_CHUNK = {"cpu": 2**18, "cuda": 2**25}  # what fits a core's cache, and what fills a GPU
 WITHIN = 0.01  # of a half-width: a bounding box is found from nodes, so a part's may stick out of the whole's
 Values = Callable[[np.ndarray], np.ndarray]  # from positions to the unknowns, as (unknowns, points)
 

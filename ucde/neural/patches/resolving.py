@@ -14,6 +14,7 @@ from ucde.neural.patches.anchors import levelled
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.field import Field
+from ucde.neural.patches.grading import Singularities, halving_gains, singular_patches
 from ucde.neural.patches.newton import solve
 from ucde.neural.patches.sizes import POINTLIKE, sizes_of
 from ucde.neural.patches.system import System
@@ -35,6 +36,8 @@ class Fit:
     errors: np.ndarray  # the same, as its part of the L2 error
     is_settled: bool
     remaining: float  # how far the last step left the coefficients from their limit
+    gains: np.ndarray  # what each patch gained from its last halving; infinite if that is not known
+    singularities: Singularities | None
 
     @property
     def error(self) -> float:
@@ -62,6 +65,7 @@ class Fitter:
     system: System | None = None
     reuses: int = 0  # of that system
     cost: float = 0.0  # of its first fit
+    last: Fit | None = None
 
     def _system_for(self, cover: Cover, before: Field | None) -> System:
         last, time = self.system, self.space.time
@@ -92,10 +96,27 @@ class Fitter:
                 break
         self.cost = self.cost if self.reuses else self.budget.spent - began
         (misfits, local), shares = system.misfits(field.coefficients, sizes), _shares(field.cover)
-        gains = (local / sizes).max(axis=1)
-        gains = np.maximum(gains * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
-        errors = misfits * np.sqrt(discount * shares) * gains
-        return Fit(field, sizes, local, misfits, errors, is_settled, remaining)
+        excess = (local / sizes).max(axis=1)
+        excess = np.maximum(excess * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
+        errors = misfits * np.sqrt(discount * shares) * excess
+        self.last = Fit(
+            field, sizes, local, misfits, errors, is_settled, remaining, *self._singular(field, misfits, errors)
+        )
+        return self.last
+
+    def _singular(
+        self, field: Field, misfits: np.ndarray, errors: np.ndarray
+    ) -> tuple[np.ndarray, Singularities | None]:
+        cover, last = field.cover, self.last
+        if not (self.system and last and self.space.time is None):
+            return np.full(len(cover), np.inf), None
+        gains = halving_gains(cover, errors, last.field.cover, last.errors, last.gains)
+        if not len(patches := singular_patches(gains, misfits, errors)):
+            return gains, None
+        widths = (cover.mesh.high - cover.mesh.low)[cover.leaves[patches]]
+        return gains, Singularities(
+            self.system.peaks(field.coefficients, patches), widths, errors[patches], gains[patches]
+        )
 
     @property
     def is_linear(self) -> bool:
@@ -150,8 +171,15 @@ def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
     return along
 
 
-def with_splits(space: Space, field: Field, along: np.ndarray) -> Field:
-    return field.carried_to(space.cover(field.cover.mesh.split(along & space.is_split)))
+def with_splits(space: Space, fit: Fit, along: np.ndarray | None = None, target: float | None = None) -> Field:
+    """And graded towards its singular points."""
+    mesh = old = fit.field.cover.mesh
+    if along is not None:
+        mesh = mesh.split(along & space.is_split)
+    if fit.singularities:
+        is_variable = np.arange(len(space.box)) < space.variables
+        mesh = fit.singularities.graded(mesh, np.where(is_variable, SHORTEST * space.lengths, np.inf), target)
+    return fit.field if len(mesh) == len(old) else fit.field.carried_to(space.cover(mesh))
 
 
 def asks_for_less_time(space: Space, along: np.ndarray) -> bool:

@@ -192,6 +192,18 @@ class System:
                 squares.index_add_(0, patches, own / len(rows.patches))
         return squares.sqrt().nan_to_num(np.inf, np.inf).cpu().numpy(), local.cpu().numpy()
 
+    def peaks(self, coefficients: Tensor, patches: np.ndarray) -> np.ndarray:
+        """Where the equations' residuals are largest in each of some patches."""
+        heights, positions = np.full(len(patches), -1.0), self.cover.centres[patches]
+        for rows, scales in zip(self.equations, self.scales):
+            scaled = (rows.residuals(rows.terms(coefficients)) * scales / rows.roots).square().sum(dim=0)
+            squares = scaled.nan_to_num(0.0, 0.0).cpu().numpy()
+            for index, piece in zip(*np.nonzero(patches[:, None] == rows.points.patches[0])):
+                if squares[piece].max() > heights[index]:
+                    heights[index] = squares[piece].max()
+                    positions[index] = rows.points.positions[0][piece, squares[piece].argmax()]
+        return positions
+
     @cached_property
     def _dissection(self) -> Dissection:
         shared = [rows for rows in self.groups if len(rows.patches) == 2]
