@@ -20,7 +20,7 @@ def test_what_is_printed_back_can_be_read_again(name):
     source = find_source(name)
     problem = build_problem(source)
     assert "exact" not in problem.source
-    lines = describe(problem)[1 : 1 + len(problem.equations)]
+    lines = describe(problem)[1 : 1 + len(source["equations"])]
     for old, new in zip(problem.equations, build_problem({**source, "equations": lines}).equations):
         assert 0 in ((old.residual - new.residual).expand(), (old.residual + new.residual).expand())
 

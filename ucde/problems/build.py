@@ -74,7 +74,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     scope = _scope(source, parameters)
     equations, conditions = (_read_texts(source.get(f"{noun}s"), noun) for noun in ("equation", "condition"))
     _check_counts(len(equations), len(conditions), scope)
-    domain, shape = tuple(scope.domain), read_shape(source, scope)
+    domain, shape = tuple(scope.domain), read_shape(source, replace(scope, time=None))
 
     def read(complex_ones: Collection[str]) -> Statement:
         own = _scope(source, parameters, complex_ones=complex_ones) if complex_ones else scope

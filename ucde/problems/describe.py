@@ -3,6 +3,7 @@
 import sympy
 from sympy.printing.str import StrPrinter
 
+from ucde.problems.complex_values import complex_names
 from ucde.problems.fields import read_list
 from ucde.problems.functions import gate, positive
 from ucde.problems.interpolation import Lookup, Table
@@ -35,7 +36,7 @@ def describe(problem: Problem) -> list[str]:
         f"{name} ~ {problem.priors[name].family} around {value:g}" if name in problem.priors else f"{name} = {value:g}"
         for name, value in problem.parameters.items()
     ]
-    if problem.hidden or any("dirac" in each.text for each in problem.equations):
+    if problem.hidden or complex_names(problem.unknowns) or any("dirac" in each.text for each in problem.equations):
         lines = [f"{'ODE' if problem.kernels else kind}, {', '.join(ranges)}", *_as_written(problem)]
     else:
         lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
@@ -57,7 +58,7 @@ def describe(problem: Problem) -> list[str]:
 
 
 def _as_written(problem: Problem) -> list[str]:
-    """The relations of a problem that was rewritten would show only its hidden unknowns."""
+    """The relations of a problem that was rewritten would be hard to recognise."""
     groups = (read_list(problem.source.get(key), key) for key in ("equations", "conditions"))
     return [line for texts in groups for line in _shortened([str(text) for text in texts[:MAX_LINES]], len(texts))]
 

@@ -135,12 +135,12 @@ class NumberFitter(Fitter):
                 rows.given = rows.given + beside - own
         else:
             system.set_numbers(numbers)
-        self.inner.system = self.system = system
+        self.inner.system, self.system, self.inner.last = system, system, self.last
         fit = yield from self.inner.fit(field, None, floors[:count], target)
         level = Field.nearest(lambda positions: np.outer(numbers, np.ones(len(positions))), cover, self.basis)
         coefficients = torch.cat([fit.field.coefficients, level.coefficients], dim=1)
         is_settled = remaining <= max(SETTLED * fit.error, ENOUGH * target, 100 * ROUNDING)
-        return replace(
+        self.last = replace(
             fit,
             field=Field(cover, self.basis, coefficients),
             sizes=np.r_[fit.sizes, units],
@@ -148,6 +148,7 @@ class NumberFitter(Fitter):
             is_settled=fit.is_settled and is_settled,
             remaining=max(fit.remaining, remaining),
         )
+        return self.last
 
     def _bordered(
         self, system: NumberSystem, field: Field, numbers: np.ndarray, floors: np.ndarray, target: float
