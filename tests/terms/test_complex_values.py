@@ -55,6 +55,17 @@ def test_an_absorbing_end(solver, problem, holds):
     holds(solver(wave), lambda x: [np.cos(9 * x), np.sin(9 * x)], **{"re(end)": np.cos(9), "im(end)": np.sin(9)})
 
 
+@pytest.mark.parametrize(
+    ("equation", "conditions"),
+    [
+        ("u' + i*u = pi*cos(pi*x) + i*sin(pi*x)", ["u(0) = 0"]),
+        ("u'' + i*u = (i - pi^2)*sin(pi*x)", ["u(0) = 0", "u(1) = 0"]),
+    ],
+)
+def test_a_part_that_cancels(equation, conditions, solver, problem, holds):
+    holds(solver(problem("u", UNIT, equation, conditions)), lambda x: [np.sin(np.pi * x), 0 * x])
+
+
 def test_a_nonlinear_schroedinger_wave(problem, holds):
     conditions = ["h(t=0) = 2*exp(i*x)", "h(x=0) = h(x=2*pi)"]
     wave = problem("h", {"t": [0, 0.3], "x": [0, "2*pi"]}, "i*h_t + h_xx - abs(h)^2*h = 0", conditions)

@@ -122,7 +122,8 @@ class Smoother:
         return Chain(layout, [nodes_of(record, slice(1, None))], self.mesh, self.units, scales=scales)
 
     def _peaks(self, states: Array) -> Array:
-        return np.abs(Path(self.mesh, self.units, states).lowered(self.equations.shifts).states[:, 0]).max(axis=0)
+        values = Path(self.mesh, self.units, states).lowered(self.equations.shifts).states[:, 0]
+        return self.equations.problem.pooled(np.abs(values).max(axis=0))
 
     def _first_sizes(self, states: Array, model: Linearised) -> Array:
         """An unknown that is still zero is given the size at which it would balance the rest of an equation."""

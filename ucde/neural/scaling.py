@@ -91,7 +91,7 @@ def measured(window: Window, points: np.ndarray) -> tuple[np.ndarray, np.ndarray
     stencil = window.stencil(points, window.value_terms)
     values = stencil.terms(window.network, window.network.layers(window.weights)).cpu().numpy()
     weights = np.sqrt(window.importance(points))
-    sizes = rms(weights * values)
+    sizes = window.problem.pooled(rms(weights * values))
     return sizes, np.maximum(rms(weights * (values - stencil.offset.cpu().numpy())), 1e-3 * sizes)
 
 

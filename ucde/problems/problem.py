@@ -107,6 +107,18 @@ class Problem:
         """The unknowns that are predicted, scored and drawn."""
         return self.unknowns[: len(self.unknowns) - self.hidden]
 
+    def pooled(self, sizes: np.ndarray) -> np.ndarray:
+        """The sizes of the unknowns, along the last axis. The parts of a complex one share theirs: one may be zero."""
+        if not len(real := self._real_parts):
+            return sizes
+        sizes = sizes.copy()
+        sizes[..., real] = sizes[..., real + 1] = np.maximum(sizes[..., real], sizes[..., real + 1])
+        return sizes
+
+    @cached_property
+    def _real_parts(self) -> np.ndarray:
+        return np.flatnonzero([name.startswith("re(") for name in self.shown])
+
     def with_hidden(self, stem: str) -> tuple["Problem", Term]:
         """With one more unknown, whose equation is still to be added."""
         name = next(name for number in count(1) if (name := f"{stem}{number}") not in self.unknowns)

@@ -66,7 +66,7 @@ def estimate_ode_error(solution: Solution, box: Box | None = None, uncertain: np
     """On the domain or a wider box, at the given values of the uncertain parameters."""
     problem = solution.problem
     box, uncertain = box or problem.domain, np.empty(0) if uncertain is None else uncertain
-    scales = np.max([window.scales for window in solution.windows], axis=0)
+    scales = problem.pooled(np.max([window.scales for window in solution.windows], axis=0))
     typical = np.where(scales > 0, scales, scales.max() or 1.0)
     try:
         with np.errstate(all="ignore"):
@@ -81,7 +81,7 @@ def estimate_ode_error(solution: Solution, box: Box | None = None, uncertain: np
         raise SolveError(singular_linearisation(problem))
     with np.errstate(all="ignore"):
         bound = np.nan_to_num(_bound(field, problem, box != problem.domain), nan=np.inf, posinf=np.inf)
-        sizes = field.rms(field.values)
+        sizes = problem.pooled(field.rms(field.values))
         relative = np.nan_to_num(field.rms(bound) / np.maximum(sizes, 1e-9 * typical), nan=np.inf, posinf=np.inf).max()
     envelope = ndimage.maximum_filter(
         bound + ROUNDING * np.abs(field.values), [1] + [2 * REACH + 1] * len(box), mode="nearest"

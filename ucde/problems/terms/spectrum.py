@@ -61,8 +61,8 @@ class Aim:
             )
 
 
-def _text(value: complex, is_complex: bool = False, digits: int = 6) -> str:
-    return f"{value.real:.{digits}g}" + f" {value.imag:+.{digits}g}*i" * (is_complex or bool(value.imag))
+def _text(value: complex, digits: int = 6) -> str:
+    return f"{value.real:.{digits}g}" + f" {value.imag:+.{digits}g}*i" * bool(value.imag)
 
 
 def at_rest(problem: Problem, relation: Relation) -> bool:
@@ -121,7 +121,9 @@ def aimed(problem: Problem) -> Aim:
     value = (
         nearest.value + LEAST_START * gap * (abs(nearest.value) < LEAST_START * gap / 2) if modes[1:] else nearest.value
     )
-    start = {name: _text(value, len(problem.numbers) > 1, 15) for name in problem.source["solve_for"]}
+    if len(problem.numbers) > 1 and not value.imag:  # a complex start is what may have made the unknowns complex
+        value += 1j * SETTLED**2 * abs(value)
+    start = {name: _text(value, 15) for name in problem.source["solve_for"]}
     started = build_problem({**problem.source, "solve_for": start})
     pencil.problem = started
     sketch = Sketch.of(pencil.nodes, pencil.values(values, vector, _numbers(problem, value)), len(problem.shown))
