@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from difflib import get_close_matches
+from typing import Any
 
 NOT_UNIQUE = "the conditions do not determine a unique solution"
 # What a terminal would obey: control characters but the newline, and the marks that reorder text.
@@ -26,6 +27,8 @@ class InputError(UcdeError, ValueError):
 
 class SolveError(UcdeError, RuntimeError):
     """The input was understood, but no trustworthy answer came of it."""
+
+    patches: Any = None  # the low and high corners of a PDE's, as far as they had got
 
 
 class UcdeWarning(UserWarning):

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.integrate import cumulative_trapezoid
 
 import ucde
 from ucde.problems.build import build_problem
@@ -162,3 +163,20 @@ def test_no_prediction_rests_on_a_table_beyond_its_range():
 def test_a_faulty_table_is_refused(tables, cause):
     with pytest.raises(ucde.InputError, match=cause):
         read_tables(tables)
+
+
+@pytest.mark.parametrize("solver", [ucde.solve, ucde.train])
+def test_a_kinked_conductivity_of_the_temperature_follows_kirchhoffs_transform(solver):
+    rows = {"T": [0, 30, 60, 100], "k": [1, 1.5, 1.2, 2.5]}
+    rod = {
+        "unknowns": ["T"],
+        "domain": {"x": [0, 1]},
+        "tables": {"k": {"of": ["T"], "values": rows}},
+        "equations": ["(k(T)*T')' = 0"],
+        "conditions": ["T(0) = 5", "T(1) = 95"],
+    }
+    temperatures = np.linspace(5, 95, 90_001)
+    potential = cumulative_trapezoid(np.interp(temperatures, *rows.values()), temperatures, initial=0)
+    found = solver(rod).predict(potential[1000::2000] / potential[-1]).query("unknown == 'T'")
+    assert found["mean"].to_numpy() == pytest.approx(temperatures[1000::2000], abs=2e-4)
+    assert np.mean(abs(found["mean"] - temperatures[1000::2000]) < 1.96 * found["std"] + 1e-9) > 0.9

@@ -133,7 +133,7 @@ def _execute(request: Request, folder: Folder, record: Record, parent: str | Non
     except BaseException as error:
         _note_failure(error, folder, record)
         if record.status == "failed":
-            request.job.sketch(request.source, Outcome(contents.staging(folder), request.output.figures, {}, []))
+            request.job.sketch(request.source, error, Outcome(contents.staging(folder), request.output.figures, {}, []))
         if recorder.curves:
             formats = request.output.figures if record.status == "failed" else ()  # one that is stopped ends at once
             _keep_curves(recorder.curves, contents.staging(folder), formats)

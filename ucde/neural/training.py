@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ucde.errors import InputError
+from ucde.errors import InputError, SolveError
 from ucde.neural.context import Context
 from ucde.neural.domain.sampling import box_points
 from ucde.neural.domain.space import Space, time_axis
@@ -56,6 +56,11 @@ class FirstStage:
     @property
     def device(self) -> torch.device:
         return self.solution.device
+
+    @property
+    def patches(self) -> tuple[np.ndarray, np.ndarray] | None:
+        is_plain = not self.solution.problem.priors
+        return self.solution.fields[-1].cover.boxes if isinstance(self.solution, PatchSolution) and is_plain else None
 
     def points(self, count: int) -> np.ndarray:
         """Spread over the training domain, and the same at each call."""
@@ -155,10 +160,14 @@ def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tu
         return whole.lift(space.inputs(positions), whole.value_terms)
 
     mesh = space.first_mesh(context.rng if is_varied else None)
-    passes = Adaptation(space, basis, (layout or context).budget, guess, settings.transform.weight, mesh).run(
-        context.tolerance
-    )
-    outcome = finish(passes) if layout else (yield from passes)
+    adaptation = Adaptation(space, basis, (layout or context).budget, guess, settings.transform.weight, mesh)
+    try:
+        outcome = (
+            finish(adaptation.run(context.tolerance)) if layout else (yield from adaptation.run(context.tolerance))
+        )
+    except SolveError as error:
+        error.patches = adaptation.fitter.last and adaptation.fitter.last.field.cover.boxes
+        raise
     solution = PatchSolution(whole.plan, space, outcome.fields, outcome.sizes)
     if not layout:
         return solution, PatchEstimate.of(solution, space, outcome)

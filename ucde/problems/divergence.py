@@ -3,7 +3,8 @@
 import sympy
 
 from ucde.problems.functions import Switch
-from ucde.problems.symbols import total_derivative
+from ucde.problems.interpolation import KinkedLookup
+from ucde.problems.symbols import terms_in, total_derivative
 
 
 class Divergence(sympy.Function):
@@ -28,6 +29,13 @@ def expanded(expression: sympy.Expr) -> sympy.Expr:
     """As it is away from the jumps."""
     kept = outermost(expression)
     return expression.xreplace({each: total_derivative(expanded(each.content), each.axis) for each in kept})
+
+
+def has_tabulated_coefficient(content: sympy.Expr) -> bool:
+    """As k(T)*T' has. Its derivative would jump at every row, in places that move with the solution."""
+    read = terms_in(content.atoms(KinkedLookup))
+    highest = max((sum(term.orders) for term in terms_in([content])), default=0)
+    return bool(read) and all(sum(term.orders) < highest for term in read)
 
 
 def jump_triggers(expression: sympy.Expr) -> list[sympy.Expr]:

@@ -6,7 +6,7 @@ from itertools import count
 import sympy
 
 from ucde.errors import InputError
-from ucde.problems.divergence import Divergence, expanded, jump_triggers
+from ucde.problems.divergence import Divergence, expanded, has_tabulated_coefficient, jump_triggers
 from ucde.problems.problem import Relation
 from ucde.problems.scope import Scope
 from ucde.problems.symbols import Term, terms_in, total_derivative, variable_symbol
@@ -23,7 +23,8 @@ def with_flux_unknowns(scope: Scope, equations: Relations, conditions: Relations
     while found := _innermost(residuals):
         row, bracket = found
         derivative = expanded(bracket)
-        if any(total_derivative(trigger, 0) != 0 for trigger in jump_triggers(bracket)):
+        does_jump = any(total_derivative(trigger, 0) != 0 for trigger in jump_triggers(bracket))
+        if does_jump or has_tabulated_coefficient(bracket.content):
             flux, text = Term(len(unknowns), (0,)), texts[row]
             term, value = _solved(bracket.content, flux, text)
             solved[term], derivative = value, flux.derivative(0).symbol

@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 
 from ucde.errors import suggestion
-from ucde.problems.divergence import Divergence, expanded, jump_triggers
+from ucde.problems.divergence import Divergence, expanded, has_tabulated_coefficient, jump_triggers
 from ucde.problems.files import NUMBER
 from ucde.problems.functionals import (
     Functional,
@@ -190,6 +190,7 @@ class _Parser(Logic):
                 self.require_differentiable(expression, axis)
                 self.fluxes[Flux(axis, expression)] = None
             is_kept = expression.has(Divergence) or (jump_triggers(expression) and terms_in([expression]))
+            is_kept = is_kept or has_tabulated_coefficient(expression)
             expression = Divergence(expression, axis) if is_kept else total_derivative(expression, axis)
         return expression
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from ucde.functions import Functions
 from ucde.marginals import Array, Normal
-from ucde.neural.patches.solution import PatchSolution
 from ucde.neural.training import FirstStage
 from ucde.posterior import Posterior, State
 from ucde.problems.problem import Problem
@@ -29,12 +28,7 @@ class ResidualPosterior(Posterior):
 
     @property
     def patches(self) -> tuple[Array, Array] | None:
-        solution = self.band.first.solution
-        if not isinstance(solution, PatchSolution) or self.problem.priors:
-            return None
-        cover = solution.fields[-1].cover
-        leaves = np.unique(cover.leaves)
-        return cover.mesh.low[leaves], cover.mesh.high[leaves]
+        return self.band.first.patches
 
     def marginals(self, points: Array) -> Normal:
         return Normal(self.first_stage(points), self.band.deviation(points))

@@ -38,7 +38,9 @@ def run_stages(
     log.begin("stage1")
     first = yield from shared_first_stage(problem, settings.first_stage(), device, log, cache, focus)
     if first.failure and not settings.is_experiment:
-        raise SolveError(first.failure)
+        error = SolveError(first.failure)
+        error.patches = first.patches
+        raise error
     log.begin("stage2")
     began = time.perf_counter()
     fitted = method.fit(first, settings)

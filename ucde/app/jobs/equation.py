@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ucde.app.folders import replacing
 from ucde.app.jobs.job import Job, Source
+from ucde.errors import SolveError
 from ucde.report import Observer
 
 if TYPE_CHECKING:
@@ -43,11 +44,13 @@ class EquationJob(Job):
         posterior.save(folder)
         return posterior
 
-    def sketch(self, source: Source, outcome: "Outcome") -> None:
+    def sketch(self, source: Source, error: BaseException, outcome: "Outcome") -> None:
         from ucde.evaluation.shape_figures import shape_figures
         from ucde.problems.build import build_problem
 
-        outcome.draw(lambda: shape_figures(build_problem(source)))
+        outcome.draw(
+            lambda: shape_figures(build_problem(source), error.patches if isinstance(error, SolveError) else None)
+        )
 
     def assess(self, result: "Posterior", source: Source, outcome: "Outcome") -> None:
         from ucde.evaluation.figures import solution_figures

@@ -26,7 +26,7 @@ class Job(ABC):
     def compute(self, source: Source, settings: dict[str, Any], observer: Observer, folder: Path) -> Any:
         """Do the work and save what must not be lost. The result has a `report`."""
 
-    def sketch(self, source: Source, outcome: "Outcome") -> None:  # noqa: B027
+    def sketch(self, source: Source, error: BaseException, outcome: "Outcome") -> None:  # noqa: B027
         """Add the figures that need no result, for a run that has failed."""
 
     @abstractmethod

@@ -32,6 +32,12 @@ class Cover:
         """A point well inside each patch."""
         return (self.low + self.high) / 2
 
+    @property
+    def boxes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The low and high corners of the leaves that hold a patch."""
+        leaves = np.unique(self.leaves)
+        return self.mesh.low[leaves], self.mesh.high[leaves]
+
     def local(self, patches: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """`patches` broadcasts against the positions' leading axes."""
         return (positions - self.low[patches]) / self.half_widths[patches] - 1

@@ -1,4 +1,4 @@
-"""Singular points, such as corners. Several layers of patches go towards them at once, as each round is a whole solve."""
+"""Singular points, such as corners. Several layers of patches go towards them at once, to save whole solves."""
 
 from dataclasses import dataclass
 
