@@ -41,9 +41,8 @@ def wall(days):
     truth = weather * (1 - places) + START * places
     for wave in np.pi * np.arange(1, 1000):
         rate, slopes = wave**2 / 20, np.diff(weather, prepend=weather[0])
-        truth -= (
-            2 / wave * np.sin(wave * places) * signal.lfilter([-np.expm1(-rate) / rate], [1, -np.exp(-rate)], slopes)
-        )
+        lag = signal.lfilter([-np.expm1(-rate) / rate], [1, -np.exp(-rate)], slopes)
+        truth -= 2 / wave * np.sin(wave * places) * lag
     return problem, np.column_stack([hours, places]), truth
 
 

@@ -161,10 +161,9 @@ def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tu
 
     mesh = space.first_mesh(context.rng if is_varied else None)
     adaptation = Adaptation(space, basis, (layout or context).budget, guess, settings.transform.weight, mesh)
+    passes = adaptation.run(context.tolerance)
     try:
-        outcome = (
-            finish(adaptation.run(context.tolerance)) if layout else (yield from adaptation.run(context.tolerance))
-        )
+        outcome = finish(passes) if layout else (yield from passes)
     except SolveError as error:
         error.patches = adaptation.fitter.last and adaptation.fitter.last.field.cover.boxes
         raise

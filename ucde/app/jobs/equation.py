@@ -48,9 +48,8 @@ class EquationJob(Job):
         from ucde.evaluation.shape_figures import shape_figures
         from ucde.problems.build import build_problem
 
-        outcome.draw(
-            lambda: shape_figures(build_problem(source), error.patches if isinstance(error, SolveError) else None)
-        )
+        patches = error.patches if isinstance(error, SolveError) else None
+        outcome.draw(lambda: shape_figures(build_problem(source), patches))
 
     def assess(self, result: "Posterior", source: Source, outcome: "Outcome") -> None:
         from ucde.evaluation.figures import solution_figures

@@ -1,11 +1,11 @@
-"""Normal equations whose blocks couple neighbouring patches, solved by nested dissection along the mesh's tree.
+"""Normal equations whose blocks couple neighbouring patches, solved by nested dissection.
 
 A row between patches a and b is J_a c_a + J_b c_b. With C = [J_a, -J_b] the normal matrix is H = D - CᵀC, where D has
 a block for each patch: its own rows' Gram matrix plus twice J_aᵀJ_a for each shared row. By Woodbury's identity,
 
     H⁻¹ = D⁻¹ + D⁻¹Cᵀ S⁻¹ C D⁻¹,    S = I - C D⁻¹Cᵀ.
 
-The blocks of D are one batch. S has a row for each shared row only, and is eliminated one cut of the mesh at a time.
+The blocks of D are one batch. S has a row for each shared row only, and is eliminated as groups of patches are joined.
 """
 
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from ucde.neural.domain.cover import Cover
+from ucde.neural.patches.ordering import Join, joins_of
 
-SMALL_FRONT = 300  # rows. A subtree with no more is eliminated at once, which saves calls
+SMALL_FRONT = 300  # rows. A group with no more is eliminated at once, which saves calls
 SHIFTS = (1e-14, 1e-11, 1e-8, 1e-5)  # of the diagonal: the least that lets a factorisation succeed
 
 
@@ -41,12 +42,12 @@ def inverse_triangle(lower: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class _Front:
-    """The rows that one subtree touches: those within it come first, and are eliminated."""
+    """The rows that one group of patches touches: those within it come first, and are eliminated."""
 
     rows: Tensor
     inner: int
     patches: list[tuple[slice, Tensor]]  # the halves of rows that each of its own patches holds, and their places
-    children: list[Tensor]  # the places of each child's remaining rows
+    children: list[tuple[int, Tensor]]  # earlier fronts, and the places of their remaining rows
 
 
 class Dissection:
@@ -59,30 +60,41 @@ class Dissection:
         self.places = self._tensor(np.argsort(order).reshape(2, -1))  # of each row's halves
         self.owners, self.row_of = self._tensor(owners[order]), self._tensor(order % max(self.count, 1))
         self._rows, self._starts = order % max(self.count, 1), np.searchsorted(owners[order], np.arange(len(cover) + 1))
-        self._patches_from = np.searchsorted(cover.leaves, np.arange(len(cover.mesh) + 1))
-        self._slots = np.empty(self.count, dtype=int)
+        self._slots, self._outer = np.empty(self.count, dtype=int), list[np.ndarray]()
         if self.count:
-            self._add_subtree(cover, 0, len(cover.mesh) - 1)
+            self._add_fronts(len(cover), joins_of(cover, first, second))
         self.flops = sum(2.0 * front.inner * len(front.rows) ** 2 for front in self.fronts)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)
 
-    def _add_subtree(self, cover: Cover, first: int, last: int) -> np.ndarray:
-        """Returns the rows that lead out of these leaves."""
-        starts = self._starts[self._patches_from[first] : self._patches_from[last + 1] + 1]
-        is_whole = first == last or starts[-1] - starts[0] <= 2 * SMALL_FRONT
-        halves = [slice(a, b) for a, b in zip(starts, starts[1:]) if is_whole and b > a]
-        cut = 0 if is_whole else cover.mesh.cut_between(first, last)
-        children = [] if is_whole else [self._add_subtree(cover, first, cut), self._add_subtree(cover, cut + 1, last)]
-        rows, counts = np.unique(
-            np.concatenate([self._rows[:0], *children, *(self._rows[h] for h in halves)]), return_counts=True
-        )
+    def _add_fronts(self, patches: int, joins: list[Join]) -> None:
+        """A small group stays a list of its patches. A larger one is the number of its front."""
+        groups: dict[int, list[int] | int] = {patch: [patch] for patch in range(patches)}
+        halves = np.diff(self._starts).tolist()
+        for a, b in joins:
+            parts = groups.pop(a), groups.pop(b)
+            halves.append(halves[a] + halves[b])
+            if isinstance(parts[0], list) and isinstance(parts[1], list) and halves[-1] <= 2 * SMALL_FRONT:
+                groups[len(halves) - 1] = parts[0] + parts[1]
+            else:
+                children = [self._add_front(part, []) if isinstance(part, list) else part for part in parts]
+                groups[len(halves) - 1] = self._add_front([], children)
+        for group in groups.values():
+            if isinstance(group, list):
+                self._add_front(group, [])
+
+    def _add_front(self, patches: list[int], children: list[int]) -> int:
+        halves = [slice(self._starts[patch], self._starts[patch + 1]) for patch in patches]
+        touched = [*(self._outer[child] for child in children), *(self._rows[half] for half in halves)]
+        rows, counts = np.unique(np.concatenate(touched), return_counts=True)
         rows, inner = np.r_[rows[counts == 2], rows[counts == 1]], int((counts == 2).sum())
         self._slots[rows] = np.arange(len(rows))
-        patches = [(half, self._tensor(self._slots[self._rows[half]])) for half in halves]
-        self.fronts.append(_Front(self._tensor(rows), inner, patches, [self._tensor(self._slots[c]) for c in children]))
-        return rows[inner:]
+        own = [(half, self._tensor(self._slots[self._rows[half]])) for half in halves if half.stop > half.start]
+        handed = [(child, self._tensor(self._slots[self._outer[child]])) for child in children]
+        self.fronts.append(_Front(self._tensor(rows), inner, own, handed))
+        self._outer.append(rows[inner:])
+        return len(self.fronts) - 1
 
 
 class Factorisation:
@@ -91,11 +103,11 @@ class Factorisation:
     def __init__(self, dissection: Dissection, inverses: Tensor, halves: Tensor) -> None:
         self.dissection, self.inverses, self.halves = dissection, inverses, halves
         self.steps: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
-        updates: list[Tensor] = []
-        for front in dissection.fronts:
+        updates: dict[int, Tensor] = {}
+        for number, front in enumerate(dissection.fronts):
             matrix, inner = halves.new_zeros(len(front.rows), len(front.rows)), front.inner
             parts = [(places, (halves[own] @ halves[own].T).neg_()) for own, places in front.patches]
-            for places, part in [*parts, *((places, updates.pop()) for places in reversed(front.children))]:
+            for places, part in [*parts, *((places, updates.pop(child)) for child, places in front.children)]:
                 matrix.index_add_(0, places, part.new_zeros(len(part), len(matrix)).index_copy_(1, places, part))
             if inner:
                 matrix.diagonal()[:inner] += 1
@@ -103,7 +115,7 @@ class Factorisation:
                 coupling = inverse @ matrix[:inner, inner:]
                 matrix = torch.addmm(matrix[inner:, inner:], coupling.T, coupling, alpha=-1)
                 self.steps.append((front.rows[:inner], front.rows[inner:], inverse, coupling))
-            updates.append(matrix)
+            updates[number] = matrix
 
     def solve(self, right: Tensor) -> Tensor:
         """H⁻¹ right, both as (patches, coefficients)."""
