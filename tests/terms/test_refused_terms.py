@@ -5,6 +5,7 @@ from ucde.errors import UcdeError
 
 DECAY = {"unknowns": "u", "domain": {"t": [0, 1]}, "equations": ["u' = -u"], "conditions": ["u(0) = 1"]}
 STRING = DECAY | {"equations": ["u'' + E*u = 0"], "solve_for": {"E": 35}}
+SHORT = {"K": {"of": ["age"], "values": {"age": [0, 0.5], "K": [1, 0]}}}
 HEAT = DECAY | {"domain": {"t": [0, 1], "x": [0, 1]}, "conditions": ["u(t=0) = 0", "u(x=0) = 0", "u(x=1) = 0"]}
 PLATE = DECAY | {"domain": {"x": [0, 1], "y": [0, 1]}, "conditions": [f"u({v}={e}) = 0" for v in "xy" for e in (0, 1)]}
 
@@ -36,6 +37,9 @@ PLATE = DECAY | {"domain": {"x": [0, 1], "y": [0, 1]}, "conditions": [f"u({v}={e
         (HEAT, "u_t = u_xx + dirac(x - 1)", "lies on a side"),
         (HEAT, "u_t = u_xx + u(t=1)", "solved forwards"),
         (PLATE, "u_xx + u_yy = dirac(x - 0.5)*dirac(y - 0.5)", "source at a point"),
+        (PLATE, "u_xx + u_yy = dirac(mod(x, 0.3))", "may not jump"),
+        (PLATE, "u_xx + u_yy = 1 + u(x=2, y=0.5)", "outside the domain"),
+        (DECAY | {"tables": SHORT}, "u' = integral(K(t - s)*u(s), s, 0, t)", "outside|range"),
         (PLATE, "u_xx + u_yy = integral(u, x, 0, 1)", "over the whole space"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

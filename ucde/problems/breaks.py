@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from ucde.errors import InputError, SolveError
+from ucde.problems.functionals import Total
 from ucde.problems.functions import Switch
 from ucde.problems.interpolation import KinkedLookup
 from ucde.problems.intervals import Array
@@ -24,7 +25,7 @@ from ucde.problems.narrow import (
     refine,
     sign_changes,
 )
-from ucde.problems.problem import Problem
+from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import terms_in
 
 MAX_BREAKS = 2_000
@@ -45,9 +46,10 @@ class Features:
 def features_of(problem: Problem) -> Features:
     residuals = [relation.residual for relation in (*problem.equations, *problem.conditions)]
     residuals += [
-        step for equation in problem.equations for step in equation.form.atoms(Switch) - equation.residual.atoms(Switch)
+        step for equation in problem.equations if equation.conservative is not None for step in _sheets(equation)
     ]
     residuals += [part for kernel in problem.kernels for part in kernel.along_line]
+    residuals += [total.args[0] for constraint in problem.constraints for total in constraint.residual.atoms(Total)]
     residuals = list(filter(may_be_narrow, residuals))
     switches = [node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch)]
     terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))
@@ -57,6 +59,11 @@ def features_of(problem: Problem) -> Features:
         list(dict.fromkeys(filter(_is_narrow_in_unknowns, terms))),
         list(dict.fromkeys(switch for switch in switches if isinstance(switch, KinkedLookup))),
     )
+
+
+def _sheets(equation: Relation) -> list[Switch]:
+    """The steps of its sources on lines and surfaces, which leave no trace in the residual."""
+    return sorted(equation.form.atoms(Switch) - equation.residual.atoms(Switch), key=sympy.default_sort_key)
 
 
 def known_parts(expression: sympy.Expr) -> Iterator[sympy.Expr]:

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from ucde.errors import InputError
-from ucde.problems.anchors import read_anchor
+from ucde.problems.anchors import check_constraints, read_anchor
 from ucde.problems.complex_values import complex_names, part_names, parts
 from ucde.problems.conditions import check_conditions, is_anchor, settle_conditions
 from ucde.problems.definitions import read_definitions, read_quantities
@@ -116,6 +116,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
             problem, anchors=tuple(read_anchor(problem, c, n) for n, c in enumerate(given, 1) if is_anchor(c))
         )
         check_boundary(problem)
+        check_constraints(problem)
         problem = with_start(problem)
     if source.get("quantities") is not None or starts:
         problem = replace(problem, quantities=read_quantities(source.get("quantities"), quantity_scope(problem)))

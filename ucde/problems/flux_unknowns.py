@@ -5,7 +5,7 @@ from dataclasses import replace
 import sympy
 
 from ucde.errors import InputError
-from ucde.problems.divergence import Divergence, expanded, jump_triggers
+from ucde.problems.divergence import Divergence, expanded, has_tabulated_coefficient, jump_triggers
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Term, terms_in, total_derivative, variable_symbol
 
@@ -18,7 +18,8 @@ def with_flux_unknowns(problem: Problem) -> Problem:
     while found := _innermost(residuals):
         row, bracket = found
         derivative = expanded(bracket)
-        if any(total_derivative(trigger, 0) != 0 for trigger in jump_triggers(bracket)):
+        does_jump = any(total_derivative(trigger, 0) != 0 for trigger in jump_triggers(bracket))
+        if does_jump or has_tabulated_coefficient(bracket.content):
             (problem, flux), text = problem.with_hidden("flux"), texts[row]
             term, value = _solved(bracket.content, flux, text)
             solved[term], derivative = value, flux.derivative(0).symbol

@@ -8,7 +8,7 @@ import sympy
 
 from ucde.errors import suggestion
 from ucde.problems.complex_values import IMAGINARY, OF_PARTS, NotReal, joined, parts
-from ucde.problems.divergence import Divergence, expanded, jump_triggers
+from ucde.problems.divergence import Divergence, expanded, has_tabulated_coefficient, jump_triggers
 from ucde.problems.files import NUMBER
 from ucde.problems.functionals import Functional, OverSpace, Reduction, Total, free_axes, taken_at, with_readings
 from ucde.problems.functions import FUNCTIONS, dirac, gated
@@ -204,6 +204,7 @@ class _Parser(Reducing):
                 self.require_differentiable(expression, axis)
                 self.fluxes[Flux(axis, expression)] = None
             is_kept = expression.has(Divergence) or (jump_triggers(expression) and terms_in([expression]))
+            is_kept = is_kept or has_tabulated_coefficient(expression)
             expression = Divergence(expression, axis) if is_kept else total_derivative(expression, axis)
         return expression
 

@@ -46,7 +46,7 @@ def table_arguments(expression: sympy.Expr, is_read: sympy.Expr = sympy.S.One) -
 
 @lru_cache(maxsize=16)
 def arguments_of(problem: Problem) -> list[Argument]:
-    relations = (*problem.equations, *problem.conditions) if problem.source.get("tables") else ()
+    relations = (*problem.equations, *problem.conditions, *problem.constraints) if problem.source.get("tables") else ()
     return list(dict.fromkeys(argument for relation in relations for argument in table_arguments(relation.residual)))
 
 

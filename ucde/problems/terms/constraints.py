@@ -9,72 +9,73 @@ from dataclasses import replace
 import sympy
 
 from ucde.errors import InputError
+from ucde.problems.conditions import is_anchor
 from ucde.problems.functionals import Functional, Integral, Reading, SpaceIntegral, Total, replaced, with_readings
 from ucde.problems.problem import Problem, Relation
 from ucde.problems.symbols import Term, variable_symbol
-
-MAX_NUMBERS = 20
+from ucde.problems.terms.declared import MAX_NUMBERS
 
 
 def with_constraints(problem: Problem) -> Problem:
     """The last conditions on integrals or at points become `constraints`. Any others stay, as anchors."""
-    sought, zero, named = problem.numbers, (0,) * len(problem.variables), dict[sympy.Expr, Term]()
-
-    def is_number(part: sympy.Expr) -> bool:
-        return isinstance(part, Reading) and part.term.unknown in sought
-
-    def as_term(part: sympy.Expr, where: str) -> sympy.Expr:
-        nonlocal problem
-        if is_number(part):
-            return part.term.symbol
-        if (measure := _measure(problem, part, where)) not in named:
-            problem, named[measure] = problem.with_hidden("value")
-        return named[measure].symbol
-
-    equations, conditions, candidates = [], [], []
-    for number, equation in enumerate(problem.equations, 1):
-        where = f"equation {number}, `{equation.text:.70}`"
-        if equation.places:
-            raise InputError(f"{where}: an unknown on a side belongs under `conditions`; write a product with `*`")
-        equations.append(equation.mapped(lambda form: replaced(form, Functional, lambda part: as_term(part, where))))  # noqa: B023
-    for number, condition in enumerate(problem.conditions, 1):
-        where = f"condition {number}, `{condition.text:.70}`"
-        if condition.places:
-            residual = replaced(condition.residual, Functional, lambda part: as_term(part, where))  # noqa: B023
-            numbers = [Term(each, zero) for each in range(len(problem.shown), len(problem.unknowns))]
-            there = {term.symbol: term.moved(condition.places[0]).symbol for term in numbers}
-            condition = replace(condition, residual=residual.xreplace(there))
-        elif condition.residual.has(Functional):
-            residual = replaced(
-                condition.residual,
-                Functional,
-                lambda part: part if is_number(part) else _measure(problem, part, where),  # noqa: B023
-            )
-            candidates.append(condition := replace(condition, residual=residual))
-        conditions.append(condition)
-    if len(candidates) < len(sought):
+    rewriting, sought = _Rewriting(problem), len(problem.numbers)
+    equations = [rewriting.equation(number, each) for number, each in enumerate(problem.equations, 1)]
+    conditions = [rewriting.condition(number, each) for number, each in enumerate(problem.conditions, 1)]
+    problem, candidates = rewriting.problem, [row for row, each in enumerate(conditions) if is_anchor(each)]
+    if len(candidates) < sought:
         raise InputError(
             f"conditions: each number under `solve_for` takes one more, such as `integral({problem.shown[0]}^2) = 1` "
             "for an eigenvalue, or a value at a point"
         )
-    chosen = candidates[len(candidates) - len(sought) :]
-    numbers = [Term(each, zero) for each in range(len(problem.shown), len(problem.unknowns))]
-    if len(numbers) > MAX_NUMBERS:
+    if problem.hidden > MAX_NUMBERS:
         raise InputError(f"there are too many numbers, integrals and values at points; the limit is {MAX_NUMBERS}")
-    if numbers and (problem.priors or problem.data):
+    if problem.hidden and (problem.priors or problem.data):
         raise InputError("a PDE with an unknown number or an integral cannot have uncertain parameters or data")
-    constraints = [
-        each.mapped(lambda form: replaced(form, Reading, lambda part: part.term.symbol if is_number(part) else part))
-        for each in chosen
-    ]
-    constraints += [Relation("", term.symbol - measure, is_added=True) for measure, term in named.items()]
+    chosen, numbers = candidates[len(candidates) - sought :], rewriting.numbers
     return replace(
         problem,
         equations=(*equations, *(Relation("", term.symbol, is_added=True) for term in numbers)),
-        conditions=tuple(each for each in conditions if not any(each is other for other in chosen)),
+        conditions=tuple(each for row, each in enumerate(conditions) if row not in chosen),
         numbers=tuple(term.unknown for term in numbers),
-        constraints=tuple(constraints),
+        constraints=(*(conditions[row] for row in chosen), *rewriting.constraints),
     )
+
+
+class _Rewriting:
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.text, self.where = problem, "", ""
+        self.named, self.constraints = dict[sympy.Expr, Term](), list[Relation]()
+
+    @property
+    def numbers(self) -> list[Term]:
+        problem = self.problem
+        return [Term(each, (0,) * len(problem.variables)) for each in range(len(problem.shown), len(problem.unknowns))]
+
+    def equation(self, number: int, equation: Relation) -> Relation:
+        self.text, self.where = equation.text, f"equation {number}, `{equation.text:.70}`"
+        if equation.places:
+            raise InputError(f"{self.where}: an unknown on a side belongs under `conditions`; write a product with `*`")
+        return equation.mapped(lambda form: replaced(form, Functional, self.as_number))
+
+    def condition(self, number: int, condition: Relation) -> Relation:
+        self.text, self.where = condition.text, f"condition {number}, `{condition.text:.70}`"
+        if not condition.places:
+            return replace(condition, residual=replaced(condition.residual, Functional, self.as_measure))
+        residual = replaced(condition.residual, Functional, self.as_number)
+        there = {term.symbol: term.moved(condition.places[0]).symbol for term in self.numbers}
+        return replace(condition, residual=residual.xreplace(there))
+
+    def as_measure(self, part: sympy.Expr) -> sympy.Expr:
+        is_sought = isinstance(part, Reading) and part.term.unknown in self.problem.numbers
+        return part.term.symbol if is_sought else _measure(self.problem, part, self.where)
+
+    def as_number(self, part: sympy.Expr) -> sympy.Expr:
+        if (measure := self.as_measure(part)).is_Symbol:
+            return measure
+        if measure not in self.named:
+            self.problem, self.named[measure] = self.problem.with_hidden("value")
+            self.constraints.append(Relation(self.text, self.named[measure].symbol - measure, is_added=True))
+        return self.named[measure].symbol
 
 
 def _measure(problem: Problem, part: sympy.Expr, where: str) -> sympy.Expr:

@@ -89,6 +89,8 @@ def _with_sheet(
         sum(term.orders) >= problem.orders[term.unknown].max() - 1 and any(term.orders) for term in terms_in([strength])
     ):
         _fail(equation, "the factor of dirac(...) jumps at it, so their product has no meaning")
+    if jump_triggers(level):
+        _fail(equation, "in space, the argument of dirac(...) may not jump; write each dirac(x - a)")
     slopes = {axis: level.diff(x) for axis, x in zip(problem.space, space) if level.has(x)}
     for axis in slopes if len(slopes) == 1 else ():
         for end in problem.domain[axis]:

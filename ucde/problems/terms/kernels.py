@@ -15,6 +15,7 @@ from ucde.problems.definitions import END_SLACK
 from ucde.problems.functions import dirac
 from ucde.problems.linearity import is_linear
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.ranges import table_arguments
 from ucde.problems.slopes import slope
 from ucde.problems.symbols import Term, terms_in, variable_symbol, with_values
 
@@ -134,6 +135,11 @@ def check_kernel(problem: Problem, kernel: Kernel, fail: Callable[[str], NoRetur
     ends = evaluate([kernel.low, kernel.high], [X], [x]) + x[:, None]
     if not (np.abs(ends - np.clip(ends, low, high)) <= END_SLACK * (high - low)).all():
         fail(f"the limits of an integral leave the domain [{low:g}, {high:g}]; delays are not supported")
+    for argument in table_arguments(kernel.body):
+        if terms_in([argument.expression]):
+            fail("a table within a kernel of both variables cannot be read at an unknown")
+        offsets = np.linspace(*(ends.T - x), LIMIT_POINTS)
+        argument.require_in_range(evaluate([argument.expression], [X, OFFSET], [x, offsets]), END_SLACK)
     for position in low + (high - low) * PROBES if kernel.parts["both"] else ():
         parts = [part.xreplace({X: sympy.Float(position), OFFSET: X}) for part in kernel.parts["both"]]
         first, last = sorted(float(with_values(end, {X: position})) for end in (kernel.low, kernel.high))
