@@ -59,6 +59,7 @@ def test_an_absorbing_end(solver, problem, holds):
     ("equation", "conditions"),
     [
         ("u' + i*u = pi*cos(pi*x) + i*sin(pi*x)", ["u(0) = 0"]),
+        ("u' + i*integral(u(s), s, 0, x) = pi*cos(pi*x) + i*(1 - cos(pi*x))/pi", ["u(0) = 0"]),
         ("u'' + i*u = (i - pi^2)*sin(pi*x)", ["u(0) = 0", "u(1) = 0"]),
     ],
 )

@@ -87,6 +87,12 @@ def test_two_eigenvalues_that_nearly_agree_are_told_apart(problem, holds):
     holds(ucde.train(plate), lambda x, y: np.sin(2 * np.pi * x) * np.sin(np.pi * y / b), E=np.pi**2 * (4 + b**-2))
 
 
+def test_a_constraint_that_reads_a_narrow_spot(problem, holds):
+    spot = "integral(u*exp(-1e5*((x - 0.4)^2 + (y - 0.4)^2))) = pi/1e5"
+    plate = problem("u", SQUARE, "-u_xx - u_yy = G*sin(pi*x)*sin(pi*y)", [*SIDES, spot], solve_for={"G": 1})
+    holds(ucde.train(plate), G=2 * np.pi**2 / np.sin(0.4 * np.pi) ** 2 * np.exp(np.pi**2 / 2e5))
+
+
 def test_the_pressure_that_drives_a_given_flow(problem, holds):
     equation = "-u_xx - u_yy = G*sin(pi*x)*sin(pi*y)"
     duct = problem("u", SQUARE, equation, [*SIDES, "integral(u) = 4"], solve_for={"G": 1})

@@ -10,7 +10,6 @@ import numpy as np
 import sympy
 
 from ucde.errors import InputError, SolveError
-from ucde.problems.functionals import Total
 from ucde.problems.functions import Switch
 from ucde.problems.interpolation import KinkedLookup
 from ucde.problems.intervals import Array
@@ -44,12 +43,10 @@ class Features:
 
 @lru_cache(maxsize=64)
 def features_of(problem: Problem) -> Features:
-    residuals = [relation.residual for relation in (*problem.equations, *problem.conditions)]
+    residuals = [relation.residual for relation in (*problem.equations, *problem.conditions, *problem.integrands)]
     residuals += [
         step for equation in problem.equations if equation.conservative is not None for step in _sheets(equation)
     ]
-    residuals += [part for kernel in problem.kernels for part in kernel.along_line]
-    residuals += [total.args[0] for constraint in problem.constraints for total in constraint.residual.atoms(Total)]
     residuals = list(filter(may_be_narrow, residuals))
     switches = [node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch)]
     terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))

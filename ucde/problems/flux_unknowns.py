@@ -20,7 +20,7 @@ def with_flux_unknowns(problem: Problem) -> Problem:
         derivative = expanded(bracket)
         does_jump = any(total_derivative(trigger, 0) != 0 for trigger in jump_triggers(bracket))
         if does_jump or has_tabulated_coefficient(bracket.content):
-            (problem, flux), text = problem.with_hidden("flux"), texts[row]
+            (problem, flux), text = problem.with_hidden("flux", texts[row]), texts[row]
             term, value = _solved(bracket.content, flux, text)
             solved[term], derivative = value, flux.derivative(0).symbol
             residuals, texts = [*residuals, bracket.content - flux.symbol], [*texts, text]

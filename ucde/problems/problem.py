@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy
 
+from ucde.problems.functionals import Total
 from ucde.problems.priors import Prior
 from ucde.problems.scope import Flux
 from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
@@ -97,6 +98,7 @@ class Problem:
     geometry: "Geometry | None" = None  # if there is a shape, a curved interface, or a condition on part of a side
     anchors: tuple[Anchor, ...] = ()
     hidden: int = 0  # how many of the last unknowns only a rewriting has added
+    origins: Mapping[int, tuple[str, str]] = field(default_factory=dict)  # of those: their kind, and a relation's text
     numbers: tuple[int, ...] = ()  # the hidden unknowns that stand for numbers. Each has its start as its `guess`
     constraints: tuple[Relation, ...] = ()  # of a PDE, which fix its numbers
     kernels: tuple["Kernel", ...] = ()
@@ -107,23 +109,32 @@ class Problem:
         """The unknowns that are predicted, scored and drawn."""
         return self.unknowns[: len(self.unknowns) - self.hidden]
 
+    @cached_property
+    def integrands(self) -> tuple[Relation, ...]:
+        """Those of the constraints, and the parts of the kernels that vary along the line. They may be narrow."""
+        totals = (total for constraint in self.constraints for total in sympy.ordered(constraint.residual.atoms(Total)))
+        parts = [*(total.args[0] for total in totals), *(part for kernel in self.kernels for part in kernel.along_line)]
+        return tuple(Relation("", part) for part in parts)
+
+    def with_hidden(self, stem: str, text: str) -> tuple["Problem", Term]:
+        """With one more unknown for the relation with this text. Its equation is still to be added."""
+        name = next(name for number in count(1) if (name := f"{stem}{number}") not in self.unknowns)
+        term = Term(len(self.unknowns), (0,) * len(self.variables))
+        origins = {**self.origins, term.unknown: (stem, text)}
+        return replace(self, unknowns=(*self.unknowns, name), hidden=self.hidden + 1, origins=origins), term
+
     def pooled(self, sizes: np.ndarray) -> np.ndarray:
-        """The sizes of the unknowns, along the last axis. The parts of a complex one share theirs: one may be zero."""
-        if not len(real := self._real_parts):
-            return sizes
+        """The unknowns' sizes, with the parts of a complex value sharing the larger, since one may be zero."""
         sizes = sizes.copy()
-        sizes[..., real] = sizes[..., real + 1] = np.maximum(sizes[..., real], sizes[..., real + 1])
+        for pool in self._pools:
+            sizes[pool] = sizes[pool].max()
         return sizes
 
     @cached_property
-    def _real_parts(self) -> np.ndarray:
-        return np.flatnonzero([name.startswith("re(") for name in self.shown])
-
-    def with_hidden(self, stem: str) -> tuple["Problem", Term]:
-        """With one more unknown, whose equation is still to be added."""
-        name = next(name for number in count(1) if (name := f"{stem}{number}") not in self.unknowns)
-        term = Term(len(self.unknowns), (0,) * len(self.variables))
-        return replace(self, unknowns=(*self.unknowns, name), hidden=self.hidden + 1), term
+    def _pools(self) -> list[list[int]]:
+        pools = [[index, index + 1] for index, name in enumerate(self.shown) if name.startswith("re(")]
+        kinds = dict.fromkeys(self.origins.values()) if pools else ()
+        return pools + [[index for index, origin in self.origins.items() if origin == kind] for kind in kinds]
 
     @property
     def space(self) -> tuple[int, ...]:

@@ -39,7 +39,7 @@ def _known(space: Space) -> Iterator[tuple[Formula, Relation | None]]:
     """Each part of the equations and conditions that may be narrow, and the condition if it is one."""
     problem = space.problem
     constants = constants_of(problem, None)
-    for relation in (*problem.equations, *problem.conditions):
+    for relation in (*problem.equations, *problem.conditions, *problem.integrands):
         for part in dict.fromkeys(known_parts(_between_interfaces(problem, relation.residual))):
             if part.free_symbols & set(problem.variable_symbols):
                 yield Formula(part, problem.variable_symbols, constants), relation if relation.places else None

@@ -73,7 +73,7 @@ class _Rewriting:
         if (measure := self.as_measure(part)).is_Symbol:
             return measure
         if measure not in self.named:
-            self.problem, self.named[measure] = self.problem.with_hidden("value")
+            self.problem, self.named[measure] = self.problem.with_hidden("value", self.text)
             self.constraints.append(Relation(self.text, self.named[measure].symbol - measure, is_added=True))
         return self.named[measure].symbol
 

@@ -154,7 +154,7 @@ def _with_jumps(problem: Problem, axis: int, strengths: dict[dirac, dict[int, sy
     for term in terms_in(size for own in jumps.values() for _, size in own):
         if term.orders[axis] >= lowest[term.unknown]:
             _fail(equation, f"the jump at dirac(...) depends on {problem.describe_term(term)}, which may jump itself")
-    rewritten = _Jumps(problem, axis, jumps, fixed).result(equation.text)
+    rewritten = _Jumps(problem, axis, jumps, fixed, equation.text).result()
     require_local_orders(rewritten)
     return rewritten
 
@@ -163,19 +163,19 @@ class _Jumps:
     """Each term that jumps, as its continuous part plus the steps."""
 
     def __init__(
-        self, problem: Problem, axis: int, jumps: dict[Term, list[tuple[_Impulse, sympy.Expr]]], fixed: Fixed
+        self, problem: Problem, axis: int, jumps: dict[Term, list[tuple[_Impulse, sympy.Expr]]], fixed: Fixed, text: str
     ) -> None:
         self.axis, self.jumps, self.fixed, self.continuous = axis, jumps, fixed, dict[Term, sympy.Expr]()
         (low, high), x = problem.domain[axis], variable_symbol(axis)
         for term, ((_, size), *_) in jumps.items():
-            problem, hidden = problem.with_hidden("smooth")
+            problem, hidden = problem.with_hidden("smooth", text)
             # Balanced loads leave the continuous part zero, which is no size to judge errors by. So it is tilted.
             is_tilted = problem.is_ode and problem.start is None and not terms_in([size])
             self.continuous[term] = hidden.symbol - (size * (x - low) / (high - low) if is_tilted else 0)
-        self.problem = problem
+        self.problem, self.text = problem, text
 
-    def result(self, text: str) -> Problem:
-        problem, added = self.problem, [Relation(text, term.symbol - self.value(term)) for term in self.jumps]
+    def result(self) -> Problem:
+        problem, added = self.problem, [Relation(self.text, term.symbol - self.value(term)) for term in self.jumps]
         equations, conditions = (
             [each.mapped(self.rewritten) for each in part] for part in (problem.equations, problem.conditions)
         )

@@ -70,7 +70,7 @@ class _Rewriting:
     def added(self, stem: str, key: tuple) -> Term:
         if len(self.made) >= MAX_ADDED:
             self.fail(f"there are too many integrals and values at places; the limit is {MAX_ADDED}")
-        self.problem, self.made[key] = self.problem.with_hidden(stem)
+        self.problem, self.made[key] = self.problem.with_hidden(stem, self.text)
         return self.made[key]
 
     def require(self, equation: sympy.Expr, term: Term, value: sympy.Expr) -> None:
