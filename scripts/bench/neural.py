@@ -1,6 +1,6 @@
 """Stage 1 beside DeepXDE and neurodiffeq, at equal error, on one thread.
 
-    python scripts/bench/neural.py ode|integral|pde|epoch [SEEDS]
+    python scripts/bench/neural.py ode|integral|pde|epoch [SEEDS] [ERROR]
 
 Each peer runs at several settings and is credited with its best. Scoring is never on a peer's clock; ucde's stage 1
 includes compiling the equations and its own error estimate.
@@ -253,7 +253,7 @@ def shown(results: Any) -> str:
     return f"{error:.0e} in {seconds:.3g} s"
 
 
-def main(kind: str, seeds: range) -> None:
+def main(kind: str, seeds: range, error: float) -> None:
     dde.config.set_default_float("float64")
     for name in ("logistic", "wave"):  # loads the libraries
         ucde.train(name)
@@ -268,13 +268,13 @@ def main(kind: str, seeds: range) -> None:
     row("Problem", "ucde", "Its whole call", "DeepXDE", "Ratio", "Over the seeds", *["neurodiffeq"] * is_ode)
     row(*["---"] * (6 + is_ode))
     for name, case in {"ode": ODES, "integral": INTEGRALS, "pde": PDES}[kind].items():
-        race, (goal, limit) = Race(name, case), (0.0, PDE_LIMIT_S) if kind == "pde" else (ODE_ERROR, ODE_LIMIT_S)
+        race, (goal, limit) = Race(name, case), (0.0, PDE_LIMIT_S) if kind == "pde" else (error, ODE_LIMIT_S)
         with contextlib.redirect_stdout(io.StringIO()):
             trials = np.array(
                 [[race.deepxde(setting, seed, goal, limit) for seed in seeds] for setting in case.settings]
             )
         theirs = min(trials, key=lambda trial: (max(np.median(trial[:, 0]), goal), np.median(trial[:, 1])))
-        ours = np.array([race.ucde(seed, max(goal, error)) for seed, (error, _) in zip(seeds, theirs)])
+        ours = np.array([race.ucde(seed, max(goal, reached)) for seed, (reached, _) in zip(seeds, theirs)])
         each = theirs[:, 1] / ours[:, 1]
         ratios.append(np.median(each))
         beside = [shown([race.neurodiffeq(seed) for seed in seeds])] if is_ode else []
@@ -292,4 +292,8 @@ def main(kind: str, seeds: range) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], range(int(sys.argv[2]) if len(sys.argv) > 2 else 3))
+    main(
+        sys.argv[1],
+        range(int(sys.argv[2]) if len(sys.argv) > 2 else 3),
+        float(sys.argv[3]) if len(sys.argv) > 3 else ODE_ERROR,
+    )

@@ -70,7 +70,7 @@ def test_the_rule_sees_pulses_steps_and_singular_points(kernel, exact, problem):
     assert np.allclose(found, exact(x), rtol=1e-7, atol=0)
 
 
-def test_a_crude_fit_of_a_kernel_shows_in_its_band_after_loading(tmp_path, problem):
+def test_the_band_of_a_loaded_kernel_follows_the_error_beyond_the_domain(tmp_path, problem):
     equation, conditions, truth = KERNELS["swinging"]
     ucde.train(problem("u", UNIT, equation, conditions, extrapolate={"x": [0, 1.3]})).save(tmp_path)
     x = np.linspace(1.05, 1.3, 9)

@@ -24,7 +24,7 @@ from ucde.problems.narrow import (
     refine,
     sign_changes,
 )
-from ucde.problems.problem import Problem, Relation
+from ucde.problems.problem import Problem
 from ucde.problems.symbols import terms_in
 
 MAX_BREAKS = 2_000
@@ -44,9 +44,7 @@ class Features:
 @lru_cache(maxsize=64)
 def features_of(problem: Problem) -> Features:
     residuals = [relation.residual for relation in (*problem.equations, *problem.conditions, *problem.integrands)]
-    residuals += [
-        step for equation in problem.equations if equation.conservative is not None for step in _sheets(equation)
-    ]
+    residuals += [step for equation in problem.equations for step in equation.sheets]
     residuals = list(filter(may_be_narrow, residuals))
     switches = [node for part in residuals for node in sympy.postorder_traversal(part) if isinstance(node, Switch)]
     terms = (term for equation in problem.equations for term in sympy.Add.make_args(equation.residual))
@@ -56,11 +54,6 @@ def features_of(problem: Problem) -> Features:
         list(dict.fromkeys(filter(_is_narrow_in_unknowns, terms))),
         list(dict.fromkeys(switch for switch in switches if isinstance(switch, KinkedLookup))),
     )
-
-
-def _sheets(equation: Relation) -> list[Switch]:
-    """The steps of its sources on lines and surfaces, which leave no trace in the residual."""
-    return sorted(equation.form.atoms(Switch) - equation.residual.atoms(Switch), key=sympy.default_sort_key)
 
 
 def known_parts(expression: sympy.Expr) -> Iterator[sympy.Expr]:

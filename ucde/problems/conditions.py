@@ -115,12 +115,17 @@ def structural_order(problem: Problem, axis: int) -> int:
     size, orders = len(problem.unknowns), problem.orders[:, axis].tolist()
     if [highest.get((i, i)) for i in range(size)] == orders:  # as usually written, and no pairing can do better
         return sum(orders)
-    weights = csr_array((np.array(list(highest.values())) + 1, np.array(list(highest), dtype=np.int32).T), (size, size))
+    return sum(highest[pair] for pair in enumerate(pairing(highest, size)))
+
+
+def pairing(highest: dict[tuple[int, int], int], size: int) -> list[int]:
+    """The unknown that each equation determines, given the highest order of each (equation, unknown) that occurs."""
+    places = np.array(list(highest), dtype=np.int32).reshape(-1, 2).T
+    weights = csr_array((np.array(list(highest.values())) + 1, places), (size, size))
     try:
-        pairs = min_weight_full_bipartite_matching(weights, maximize=True)
+        return min_weight_full_bipartite_matching(weights, maximize=True)[1].tolist()
     except ValueError:
         raise InputError("equations: they cannot determine every unknown; look for a repeated equation") from None
-    return int(weights[pairs].sum()) - size
 
 
 def is_whole(problem: Problem, axis: int) -> bool:

@@ -36,7 +36,7 @@ def describe(problem: Problem) -> list[str]:
         f"{name} ~ {problem.priors[name].family} around {value:g}" if name in problem.priors else f"{name} = {value:g}"
         for name, value in problem.parameters.items()
     ]
-    if problem.hidden or complex_names(problem.unknowns) or any("dirac" in each.text for each in problem.equations):
+    if problem.hidden or complex_names(problem.unknowns) or any(each.sheets for each in problem.equations):
         lines = [f"{'ODE' if problem.kernels else kind}, {', '.join(ranges)}", *_as_written(problem)]
     else:
         lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]

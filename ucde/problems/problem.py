@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from ucde.problems.functionals import Total
+from ucde.problems.functions import Switch
 from ucde.problems.priors import Prior
 from ucde.problems.scope import Flux
 from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
@@ -42,6 +43,13 @@ class Relation:
     def form(self) -> sympy.Expr:
         """The residual, with what jumps in it kept whole."""
         return self.residual if self.conservative is None else self.conservative
+
+    @property
+    def sheets(self) -> list[Switch]:
+        """The steps of its sources on lines and surfaces, which leave no trace in the residual."""
+        if self.conservative is None:
+            return []
+        return list(sympy.ordered(self.conservative.atoms(Switch) - self.residual.atoms(Switch)))
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

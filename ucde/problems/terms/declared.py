@@ -1,18 +1,16 @@
 """Complex unknowns as pairs of real ones, and the numbers under `solve_for` as hidden unknowns."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import sympy
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from ucde.errors import InputError
 from ucde.problems.complex_values import IMAGINARY, joined, part_names, parts
-from ucde.problems.functionals import Reading, with_readings
+from ucde.problems.conditions import pairing
+from ucde.problems.functionals import Reading
 from ucde.problems.parser import parse
 from ucde.problems.problem import Relation
 from ucde.problems.scope import Parsed, Scope
@@ -96,13 +94,12 @@ def _imaginary_part(expression: sympy.Expr) -> sympy.Expr:
     return sympy.S.Zero if count_parts(part) <= MAX_EXPANDED and sympy.expand_mul(part) == 0 else part
 
 
-def _complex_unknowns(real: Statement, split: Statement, seeds: list[int], given: Any) -> set[int]:
+def _complex_unknowns(real: Statement, split: Statement, seeds: list[int], given: Iterable[int]) -> set[int]:
     """A complex equation makes the unknown that it determines complex, and so on. In `split` all of them are."""
     readers = defaultdict(list)
     for row, equation in enumerate(split.equations):
-        for term in _terms(_imaginary_part(equation.residual)):
-            if term.unknown % 2:
-                readers[term.unknown // 2].append(row)
+        for unknown in _imaginary_unknowns(equation):
+            readers[unknown].append(row)
     owners, found, count = _owners(real), set[int](), len(real.equations)
 
     def spread(waiting: list[int]) -> None:
@@ -112,28 +109,30 @@ def _complex_unknowns(real: Statement, split: Statement, seeds: list[int], given
                 waiting += [owners[row] for row in readers[unknown]]
 
     spread([*given, *(owners[row] for row in seeds if row < count)])
-    for condition in (real.conditions[row - count] for row in seeds if row >= count):
-        unknowns = {term.unknown for term in _terms(condition.residual) if term.unknown < count}
-        if found.isdisjoint(unknowns) or len(unknowns) == 1:
+    seeded = [_terms(real.conditions[row - count].residual) for row in seeds if row >= count]
+    for unknowns in ({term.unknown for term in terms if term.unknown < count} for terms in seeded):
+        if found.isdisjoint(unknowns):
             spread(list(unknowns))
-    for condition in split.conditions * 2:  # one that joins a complex unknown to a single other
-        joined_ones = {term.unknown // 2 for term in _terms(_imaginary_part(condition.residual)) if term.unknown % 2}
-        if found & joined_ones:
-            spread([unknown for unknown in joined_ones if unknown < count])
+    # A condition may join a complex unknown to one that nothing else has made complex.
+    joins = [_imaginary_unknowns(condition) for condition in split.conditions]
+    while waiting := [
+        each for joined_ones in joins if found & joined_ones for each in joined_ones - found if each < count
+    ]:
+        spread(waiting)
     return found
 
 
+def _imaginary_unknowns(relation: Relation) -> set[int]:
+    """Those whose imaginary parts enter its own, if all are split."""
+    return {term.unknown // 2 for term in _terms(_imaginary_part(relation.residual)) if term.unknown % 2}
+
+
 def _owners(statement: Statement) -> list[int]:
-    """The unknown that each equation determines: the pairing with the highest derivatives."""
     count, highest = len(statement.equations), dict[tuple[int, int], int]()
     for row, equation in enumerate(statement.equations):
         for term in (term for term in _terms(equation.residual) if term.unknown < count):
-            highest[row, term.unknown] = max(highest.get((row, term.unknown), 0), 1 + sum(term.orders))
-    try:
-        weights = csr_array((list(highest.values()), np.array(list(highest), np.int32).T), (count, count))
-        return min_weight_full_bipartite_matching(weights, maximize=True)[1].tolist()
-    except (ValueError, TypeError):
-        raise InputError("equations: they cannot determine every unknown; look for a repeated equation") from None
+            highest[row, term.unknown] = max(highest.get((row, term.unknown), 0), sum(term.orders))
+    return pairing(highest, count)
 
 
 def _split(statement: Statement) -> Statement:
@@ -151,6 +150,6 @@ def _surplus(statement: Statement) -> int:
         return 0
     orders = dict.fromkeys(range(len(statement.scope.unknowns)), 0)
     for equation in statement.equations:
-        for term in _terms(with_readings(equation.residual)):
+        for term in _terms(equation.residual):
             orders[term.unknown] = max(orders.get(term.unknown, 0), term.orders[0])
     return len(statement.conditions) - sum(orders.values())

@@ -138,7 +138,7 @@ def check_kernel(problem: Problem, kernel: Kernel, fail: Callable[[str], NoRetur
     for argument in table_arguments(kernel.body):
         if terms_in([argument.expression]):
             fail("a table within a kernel of both variables cannot be read at an unknown")
-        offsets = np.linspace(*(ends.T - x), LIMIT_POINTS)
+        offsets = np.linspace(ends[:, 0] - x, ends[:, 1] - x, LIMIT_POINTS)
         argument.require_in_range(evaluate([argument.expression], [X, OFFSET], [x, offsets]), END_SLACK)
     for position in low + (high - low) * PROBES if kernel.parts["both"] else ():
         parts = [part.xreplace({X: sympy.Float(position), OFFSET: X}) for part in kernel.parts["both"]]

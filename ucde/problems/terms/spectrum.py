@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
-from scipy import optimize, sparse
+from scipy import sparse
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs, splu
 
 from ucde.errors import NOT_UNIQUE, InputError, SolveError
@@ -71,7 +71,8 @@ def at_rest(problem: Problem, relation: Relation) -> bool:
     return bool(relation.residual.xreplace(zero) == 0)
 
 
-def is_linear_in_unknowns(problem: Problem, relations: list[Relation]) -> bool:
+def _is_linear(problem: Problem, relations: list[Relation]) -> bool:
+    """In all but the numbers."""
     pairs = ((each, term) for each in relations for term in each.terms if term.unknown not in problem.numbers)
     slopes = [slope(each.residual, term.symbol) for each, term in pairs]
     return all(term.unknown in problem.numbers for term in terms_in(slopes))
@@ -79,31 +80,16 @@ def is_linear_in_unknowns(problem: Problem, relations: list[Relation]) -> bool:
 
 def aimed(problem: Problem) -> Aim:
     """Unchanged unless it is an ODE with one number whose equations zero solves."""
-    own = [each for each in problem.equations if not each.is_added]
-    is_one = len(problem.source.get("solve_for") or ()) == 1
-    if not problem.is_ode or not is_one or not all(at_rest(problem, each) for each in own):
-        return Aim(problem)
-    given = [each for each in problem.conditions if not each.is_added]
-    scaling = {each.text for each in given if not at_rest(problem, each)}
-    if len(scaling) != 1:
+    if not problem.is_ode or len(problem.source.get("solve_for") or ()) != 1 or not (extra := _sizing(problem)):
         return Aim(problem)
     if problem.kernels:
         raise InputError("solve_for: an eigenvalue of an equation with a kernel of both variables is not supported")
-    is_complex, texts = bool(complex_names(problem.unknowns)), [each.text for each in given]
-    # Of complex unknowns, a real condition can only fix the size or the phase.
-    extra = [each for each in given if each.text in scaling or (is_complex and texts.count(each.text) == 1)]
-    if is_complex and len(extra) == 1:
-        raise InputError(
-            "conditions: they leave the phase of the eigenfunction free; add one such as "
-            f"`im({complex_names(problem.unknowns)[0]}({np.dot([0.6, 0.4], problem.domain[0]):g})) = 0`"
-        )
     kept = [each for each in problem.conditions if each not in extra]
-    is_linear = is_linear_in_unknowns(problem, [*own, *kept])
-    if len(extra) != len(problem.numbers) or (not is_linear and problem.source.get("guess")):
+    is_linear = _is_linear(problem, [each for each in (*problem.equations, *kept) if not each.is_added])
+    if not is_linear and problem.source.get("guess"):
         return Aim(problem)
     equations = [each for each in problem.equations if any(t.unknown not in problem.numbers for t in each.terms)]
-    pencil, modes = _resolved(problem, equations, kept)
-    nearest = modes[0]
+    pencil, (nearest, *others) = _resolved(problem, equations, kept)
     if nearest.is_double and is_linear:
         raise SolveError(
             f"{NOT_UNIQUE}: the eigenvalue near {_text(nearest.value)} has several eigenfunctions, as far as seven "
@@ -114,25 +100,41 @@ def aimed(problem: Problem) -> Aim:
             f"the eigenvalue nearest to the starting value is complex, near {_text(nearest.value)}; start from a "
             "complex value, and add a condition that fixes the phase"
         )
-    vector = _scaled(pencil, nearest, extra)
-    values = [Term(each, (0,)).symbol for each in range(len(problem.unknowns))]
-    gap = min((abs(mode.value - nearest.value) for mode in modes[1:]), default=np.inf)
-    # The start also sets the size by which the number's error is judged.
-    value = (
-        nearest.value + LEAST_START * gap * (abs(nearest.value) < LEAST_START * gap / 2) if modes[1:] else nearest.value
-    )
+    gap = min((abs(mode.value - nearest.value) for mode in others), default=np.inf)
+    reach = max(gap / 2, RESOLVED * abs(nearest.value)) if is_linear and not problem.priors else np.inf
+    return Aim(_started(pencil, nearest, extra, gap), nearest.value, reach)
+
+
+def _sizing(problem: Problem) -> list[Relation]:
+    """The conditions that fix an eigenfunction's size and phase. None if zero does not meet all other relations."""
+    given = [each for each in problem.conditions if not each.is_added]
+    scaling = {each.text for each in given if not at_rest(problem, each)}
+    if len(scaling) != 1 or not all(each.is_added or at_rest(problem, each) for each in problem.equations):
+        return []
+    names, texts = complex_names(problem.shown), [each.text for each in given]
+    # Of complex unknowns, a real condition can only fix the size or the phase.
+    extra = [each for each in given if each.text in scaling or (names and texts.count(each.text) == 1)]
+    if names and len(extra) == 1:
+        raise InputError(
+            "conditions: they leave the phase of the eigenfunction free; add one such as "
+            f"`im({names[0]}({np.dot([0.6, 0.4], problem.domain[0]):g})) = 0`"
+        )
+    return extra if len(extra) == len(problem.numbers) else []
+
+
+def _started(pencil: Pencil, mode: _Mode, extra: list[Relation], gap: float) -> Problem:
+    problem, value = pencil.problem, mode.value
+    if abs(value) < LEAST_START * gap / 2 < np.inf:  # the start sets the size by which the number's error is judged
+        value += LEAST_START * gap
     if len(problem.numbers) > 1 and not value.imag:  # a complex start is what may have made the unknowns complex
         value += 1j * SETTLED**2 * abs(value)
-    start = {name: _text(value, 15) for name in problem.source["solve_for"]}
-    started = build_problem({**problem.source, "solve_for": start})
-    pencil.problem = started
-    sketch = Sketch.of(pencil.nodes, pencil.values(values, vector, _numbers(problem, value)), len(problem.shown))
-    is_known = is_linear and not problem.priors
-    return Aim(
-        replace(started, sketch=sketch),
-        nearest.value,
-        max(gap / 2, RESOLVED * abs(nearest.value)) if is_known else np.inf,
+    starts = dict.fromkeys(problem.source["solve_for"], _text(value, 15))
+    started = build_problem({**problem.source, "solve_for": starts})
+    unknowns = [Term(each, (0,)).symbol for each in range(len(problem.unknowns))]
+    curves = Pencil(started, (), (), pencil.edges).values(
+        unknowns, _scaled(pencil, mode, extra), _numbers(problem, value)
     )
+    return replace(started, sketch=Sketch.of(pencil.nodes, curves, len(problem.shown)))
 
 
 def _numbers(problem: Problem, value: complex) -> np.ndarray:
@@ -232,6 +234,8 @@ def _is_conjugate(pencil: Pencil, vector: np.ndarray) -> bool:
 
 def _scaled(pencil: Pencil, mode: _Mode, extra: list[Relation]) -> np.ndarray:
     """The multiple that meets the `extra` conditions. Of two signs it takes that of the `guess`, or starts upwards."""
+    from scipy import optimize  # slow to import, and few problems have an eigenvalue
+
     problem, numbers = pencil.problem, _numbers(pencil.problem, mode.value)
     curve = pencil.reader(Term(0, (0,))) @ mode.vector
     lobe = curve[(np.abs(curve) > LOBE * np.abs(curve).max()).argmax()]
