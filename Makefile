@@ -40,6 +40,7 @@ wheel-check: install  ## build the wheel and run it outside the checkout
 bench: install $(BENCH)/.installed  ## measure beside the peers; takes about an hour, on an idle machine
 	$(BENCH)/bin/python scripts/bench/neural.py ode
 	$(BENCH)/bin/python scripts/bench/neural.py integral
+	$(BENCH)/bin/python scripts/bench/neural.py integral 3 1e-6
 	$(BENCH)/bin/python scripts/bench/neural.py pde 1
 	$(BENCH)/bin/python scripts/bench/neural.py epoch
 	$(BENCH)/bin/python scripts/bench/variational.py
