@@ -36,3 +36,25 @@ def test_a_change_of_condition_takes_few_patches_and_the_band_holds_there():
     assert np.mean(abs(errors) < 1.96 * found["std"]) > 0.95
     assert posterior.report.metrics["stage1/estimated_error"] < 1e-5
     assert posterior.report.metrics["stage1/windows"] < 250
+
+
+def test_a_loaded_bracket_does_not_leak_its_load_to_relieve_the_inner_corner():
+    free = [f"{stress}({side}=0) = 0" for side, normal in (("x", "sxx"), ("y", "syy")) for stress in (normal, "sxy")]
+    notch = ["sxx(notch)*n_x + sxy(notch)*n_y = 0", "sxy(notch)*n_x + syy(notch)*n_y = 0"]
+    bracket = {
+        "unknowns": ["u", "v"],
+        "domain": {"x": [0, 0.1], "y": [0, 0.1]},
+        "shape": {"notch": "x < 0.04 or y < 0.04"},
+        "parameters": {"E": 2e11, "nu": 0.3},
+        "definitions": {
+            "sxx": "E/(1 - nu^2)*(u_x + nu*v_y)",
+            "syy": "E/(1 - nu^2)*(v_y + nu*u_x)",
+            "sxy": "E/(2 + 2*nu)*(u_y + v_x)",
+        },
+        "equations": ["(sxx)_x + (sxy)_y = 0", "(sxy)_x + (syy)_y = 0"],
+        "conditions": ["u(y=0.1) = 0", "v(y=0.1) = 0", "sxx(x=0.1) = 0", "sxy(x=0.1) = -1e6", *free, *notch],
+    }
+    tip = ucde.train(bracket, tolerance=3e-3).predict([[0.1, 0.02]])
+    by_finite_elements = np.array([-1.004700e-5, -2.353013e-5])  # NGSolve, at degree 7 on a graded mesh
+    assert tip["mean"].to_numpy() == pytest.approx(by_finite_elements, rel=3e-3)
+    assert (abs(tip["mean"] - by_finite_elements) < 1.96 * tip["std"]).all()

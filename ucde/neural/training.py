@@ -165,7 +165,7 @@ def _on_patches(context: Context, whole: Window, is_varied: bool) -> Training[tu
     try:
         outcome = finish(passes) if layout else (yield from passes)
     except SolveError as error:
-        error.patches = adaptation.fitter.last and adaptation.fitter.last.field.cover.boxes
+        error.patches = adaptation.fitter.reached and adaptation.fitter.reached.boxes
         raise
     solution = PatchSolution(whole.plan, space, outcome.fields, outcome.sizes)
     if not layout:

@@ -16,13 +16,14 @@ from ucde.neural.patches.basis import Basis, polynomials
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.blocks import TRIAL_ROWS, Blocks, rows_in_a_block
 from ucde.neural.patches.checking import checked, probed
-from ucde.neural.patches.continuation import ASTRAY, continued
+from ucde.neural.patches.continuation import continued
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.newton import NEAR
 from ucde.neural.patches.outcome import Outcome, Slab
 from ucde.neural.patches.pace import MAX_TARGET, OVERDRAFT, Pace, forms_shock, refuse_runaway_error, stalled
 from ucde.neural.patches.pulses import pulse_floors
 from ucde.neural.patches.resolving import (
+    ASTRAY,
     ROUNDING,
     Fit,
     Fitter,

@@ -27,7 +27,7 @@ def checked(
 ) -> list[Slab]:
     """At a singular point a higher degree gains little, so its patches and its slab are split as well."""
     start = start or with_splits(checker.space, fit).in_basis(checker.basis)
-    checker.last = fit
+    checker.convergence = fit.convergence
     return _checked(checker, fit, start, before, discount, 0 if checker.space.is_split.all() else HALVINGS)
 
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from ucde.neural.optimizers.descent import Training
 from ucde.neural.patches.field import Field
-from ucde.neural.patches.resolving import Fitter, splits_for, with_splits
+from ucde.neural.patches.resolving import ASTRAY, Fitter, splits_for, with_splits
 
-ASTRAY = 0.01  # of the unknowns' sizes: steps that end this far from their limit have not found it
 STIFFEST = 64.0  # times the highest derivatives: a Reynolds number of 1,000 becomes one at which any start will do
 STRIDE, SHORTEST_STRIDE = 2.0, 1.1  # by which that factor falls
 LOOSE = 1e-3  # the residual that the solutions on the way need

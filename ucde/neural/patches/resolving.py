@@ -14,7 +14,7 @@ from ucde.neural.patches.anchors import levelled
 from ucde.neural.patches.basis import Basis
 from ucde.neural.patches.blind import SHORTEST, Blindness
 from ucde.neural.patches.field import Field
-from ucde.neural.patches.grading import Singularities, halving_gains, singular_patches
+from ucde.neural.patches.grading import Convergence, Singularities
 from ucde.neural.patches.newton import solve
 from ucde.neural.patches.sizes import POINTLIKE, sizes_of
 from ucde.neural.patches.system import System
@@ -24,6 +24,7 @@ SPLIT_SHARE = 0.05  # of the worst residual. Splitting only the worst patch woul
 RESCALED = 10.0  # a change of an unknown's size after which the rows are scaled again
 TIME_HANDICAP = 1.3  # a slab is halved only if time has this much more of the wavenumber than any other axis
 NOISE = 30.0  # times its residual: what a patch's coefficients are uncertain by
+ASTRAY = 0.01  # of the unknowns' sizes: steps that end this far from their limit have not found it
 MAX_ENTRIES = 4e8  # of a system's matrices: with their copies, about 8 GB
 
 
@@ -36,7 +37,7 @@ class Fit:
     errors: np.ndarray  # the same, as its part of the L2 error
     is_settled: bool
     remaining: float  # how far the last step left the coefficients from their limit
-    gains: np.ndarray  # what each patch gained from its last halving; infinite if that is not known
+    convergence: Convergence | None
     singularities: Singularities | None
 
     @property
@@ -65,7 +66,8 @@ class Fitter:
     system: System | None = None
     reuses: int = 0  # of that system
     cost: float = 0.0  # of its first fit
-    last: Fit | None = None
+    convergence: Convergence | None = None
+    reached: Cover | None = None  # of its last fit
 
     def _system_for(self, cover: Cover, before: Field | None) -> System:
         last, time = self.system, self.space.time
@@ -99,24 +101,13 @@ class Fitter:
         excess = (local / sizes).max(axis=1)
         excess = np.maximum(excess * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
         errors = misfits * np.sqrt(discount * shares) * excess
-        self.last = Fit(
-            field, sizes, local, misfits, errors, is_settled, remaining, *self._singular(field, misfits, errors)
-        )
-        return self.last
-
-    def _singular(
-        self, field: Field, misfits: np.ndarray, errors: np.ndarray
-    ) -> tuple[np.ndarray, Singularities | None]:
-        cover, last = field.cover, self.last
-        if not (self.system and last and self.space.time is None):
-            return np.full(len(cover), np.inf), None
-        gains = halving_gains(cover, errors, last.field.cover, last.errors, last.gains)
-        if not len(patches := singular_patches(gains, misfits, errors)):
-            return gains, None
-        widths = (cover.mesh.high - cover.mesh.low)[cover.leaves[patches]]
-        return gains, Singularities(
-            self.system.peaks(field.coefficients, patches), widths, errors[patches], gains[patches]
-        )
+        last, singularities = self.convergence, None
+        is_comparable = space.time is None and self.stiffening == 1 and remaining < ASTRAY
+        self.convergence = Convergence.of(field, misfits, errors, last) if is_comparable else None
+        if self.convergence and last:
+            errors, singularities = self.convergence.with_singularities(last, system)
+        self.reached = field.cover
+        return Fit(field, sizes, local, misfits, errors, is_settled, remaining, self.convergence, singularities)
 
     @property
     def is_linear(self) -> bool:
