@@ -135,12 +135,14 @@ class NumberFitter(Fitter):
                 rows.given = rows.given + beside - own
         else:
             system.set_numbers(numbers)
-        self.inner.system, self.system, self.inner.last = system, system, self.last
+        self.inner.system = self.system = system
+        self.inner.convergence, self.inner.stiffening = self.convergence, self.stiffening
         fit = yield from self.inner.fit(field, None, floors[:count], target)
+        self.convergence, self.reached = fit.convergence, cover
         level = Field.nearest(lambda positions: np.outer(numbers, np.ones(len(positions))), cover, self.basis)
         coefficients = torch.cat([fit.field.coefficients, level.coefficients], dim=1)
         is_settled = remaining <= max(SETTLED * fit.error, ENOUGH * target, 100 * ROUNDING)
-        self.last = replace(
+        return replace(
             fit,
             field=Field(cover, self.basis, coefficients),
             sizes=np.r_[fit.sizes, units],
@@ -148,7 +150,6 @@ class NumberFitter(Fitter):
             is_settled=fit.is_settled and is_settled,
             remaining=max(fit.remaining, remaining),
         )
-        return self.last
 
     def _bordered(
         self, system: NumberSystem, field: Field, numbers: np.ndarray, floors: np.ndarray, target: float

@@ -144,17 +144,7 @@ def _fit(system: NumberSystem, vector: Tensor, numbers: np.ndarray, value: compl
     misfits, local = system.misfits(STEP * vector, sizes)
     misfits *= abs(value.imag) <= SURE * abs(value)  # the real part of a complex mode is none
     errors = misfits * np.sqrt(shares_of(system.cover))
-    return Fit(
-        Field(system.cover, system.basis, STEP * vector),
-        sizes,
-        local,
-        misfits,
-        errors,
-        True,
-        0.0,
-        np.full(len(errors), np.inf),
-        None,
-    )
+    return Fit(Field(system.cover, system.basis, STEP * vector), sizes, local, misfits, errors, True, 0.0, None, None)
 
 
 def _chosen(
