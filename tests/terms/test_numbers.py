@@ -82,7 +82,7 @@ def test_a_double_eigenvalue(problem, holds):
 
 
 def test_two_eigenvalues_that_nearly_agree_are_told_apart(problem, holds):
-    conditions, b = [*SIDES[:3], "u(y=1.001) = 0", "u(x=0.25, y=0.5005) = 1"], 1.001
+    conditions, b = [*SIDES[:3], "u(y=1.0001) = 0", "u(x=0.25, y=0.50005) = 1"], 1.0001
     plate = problem("u", SQUARE | {"y": [0, b]}, "-u_xx - u_yy = E*u", conditions, solve_for={"E": 50})
     holds(ucde.train(plate), lambda x, y: np.sin(2 * np.pi * x) * np.sin(np.pi * y / b), E=np.pi**2 * (4 + b**-2))
 

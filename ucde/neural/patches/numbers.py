@@ -139,6 +139,8 @@ class NumberFitter(Fitter):
         self.inner.convergence, self.inner.stiffening = self.convergence, self.stiffening
         fit = yield from self.inner.fit(field, None, floors[:count], target)
         self.convergence, self.reached = fit.convergence, cover
+        if self.mode:  # rows beside an eigenvalue are nearly singular, which must not be probed as a free mode
+            system.factorisation = None
         level = Field.nearest(lambda positions: np.outer(numbers, np.ones(len(positions))), cover, self.basis)
         coefficients = torch.cat([fit.field.coefficients, level.coefficients], dim=1)
         is_settled = remaining <= max(SETTLED * fit.error, ENOUGH * target, 100 * ROUNDING)
