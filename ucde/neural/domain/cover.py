@@ -33,6 +33,11 @@ class Cover:
         return (self.low + self.high) / 2
 
     @property
+    def shares(self) -> np.ndarray:
+        """Each patch's box over the whole mesh's."""
+        return (2 * self.half_widths / (self.mesh.high[-1] - self.mesh.low[0])).prod(axis=1)
+
+    @property
     def boxes(self) -> tuple[np.ndarray, np.ndarray]:
         """The low and high corners of the leaves that hold a patch."""
         leaves = np.unique(self.leaves)

@@ -12,11 +12,12 @@ from ucde.neural.patches.system import System
 
 SINGULAR = 8.0  # what a residual gains from halving: r² log r gives 4, and a smooth solution thousands
 RESOLVED = 0.03  # a patch with a larger residual gains little from halving, singular or not
+SMALL = 1e-3  # of the domain: such a residual in so small a patch is a jump, as at the end of a driven lid
 MOST_POINTS = 16  # more are a line or a layer
 WEAKEST = 0.3  # of the largest residual: a patch with less adds little to the pollution
 MOST_LAYERS = 3  # a residual's peak tells the place no better
 POLLUTED = 10.0  # times the error that the residuals showed: a solution that moves this far had another
-LEFT_OVER = 0.25  # of that move, what is taken to remain. Three layers leave an eighth at a crack
+LEFT_OVER = 0.7  # of that move: what remains if it falls as r^0.4 over three layers, a little slower than at a crack
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Singularities:
     widths: np.ndarray  # of the boxes around them
     errors: np.ndarray  # that they cause
     gains: np.ndarray  # of those errors, for each layer
+    pollution: float = 0.0  # the part of them that is spread over the domain
 
     def graded(self, mesh: Mesh, smallest: np.ndarray, target: float | None) -> Mesh:
         """Until their errors together are expected to be half the target, or by all the layers if there is none."""
@@ -60,12 +62,13 @@ class Convergence:
 
     def singular_patches(self, is_polluted: bool) -> np.ndarray:
         """Of those with more than an even share of the errors, or of the residuals."""
-        misfits, errors = self.misfits, self.errors
+        misfits, errors, cover = self.misfits, self.errors, self.field.cover
+        may_be_singular = (misfits < RESOLVED) | (cover.shares < SMALL)
         if is_polluted:  # every patch then has some of the residual, so gains tell nothing
             worst = np.argsort(-misfits)[:MOST_POINTS]
-            return worst[(misfits[worst] > WEAKEST * misfits.max()) & (misfits.max() < RESOLVED)]
+            return worst[(misfits[worst] > WEAKEST * misfits.max()) & may_be_singular[worst]]
         stands_out = (errors**2 > np.mean(errors**2)) | (misfits**2 > np.mean(misfits**2))
-        patches = np.flatnonzero(stands_out & (self.gains < SINGULAR) & (misfits < RESOLVED))
+        patches = np.flatnonzero(stands_out & may_be_singular & (self.gains < SINGULAR))
         return patches if len(patches) <= MOST_POINTS else patches[:0]
 
     def pollution(self, last: Self, system: System) -> float:
@@ -86,4 +89,5 @@ class Convergence:
         errors[patches] += pollution * squares / np.linalg.norm(squares)
         widths = (cover.mesh.high - cover.mesh.low)[cover.leaves[patches]]
         gains = self.gains[patches].clip(1, SINGULAR) * 2 ** (system.space.variables / 2)  # the patch shrinks as well
-        return errors, Singularities(system.peaks(self.field.coefficients, patches), widths, errors[patches], gains)
+        peaks = system.peaks(self.field.coefficients, patches)
+        return errors, Singularities(peaks, widths, errors[patches], gains, pollution)

@@ -7,11 +7,18 @@ from typing import Self
 import numpy as np
 
 from ucde.neural.domain.space import Space
+from ucde.neural.patches.blind import SHORTEST
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.resolving import ROUNDING, Fit
 from ucde.neural.patches.sizes import AT_REST, Sample
 
 UNSEEN = 0.8  # the largest share of their error that the two are taken to have in common
+
+
+def _unsplit(space: Space, field: Field) -> np.ndarray:
+    """In a patch as small as any may be, the finer solution is no finer: all that it varies by is in doubt."""
+    is_smallest = (field.cover.half_widths < SHORTEST * space.lengths).any(axis=1)
+    return is_smallest[:, None] * field.orthonormal[..., 1:].norm(dim=-1).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,11 @@ class Outcome:
             overall = sample.rms(differences)
             moving = (0 if finer.is_settled else finer.remaining) * finer.local_sizes * (finer.own_sizes > 0)
             unsure = ROUNDING * finer.own_sizes + moving
-            own = np.minimum(finer.misfits, 1)[:, None] * finer.own_sizes
-            floors.append(sample.rms_by_patch(differences) + own + unseen * overall + unsure)
+            pollution = finer.singularities.pollution if finer.singularities else 0.0
+            own = (np.minimum(finer.misfits, 1)[:, None] + pollution) * finer.own_sizes
+            floors.append(
+                sample.rms_by_patch(differences) + own + _unsplit(space, finer.field) + unseen * overall + unsure
+            )
             errors.append(
                 overall / (1 - unseen) + finer.error * finer.own_sizes / 2 + sample.rms(unsure[sample.patches].T)
             )

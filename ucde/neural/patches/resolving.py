@@ -97,7 +97,7 @@ class Fitter:
             if _are_alike(sizes, assumed):
                 break
         self.cost = self.cost if self.reuses else self.budget.spent - began
-        (misfits, local), shares = system.misfits(field.coefficients, sizes), _shares(field.cover)
+        (misfits, local), shares = system.misfits(field.coefficients, sizes), field.cover.shares
         excess = (local / sizes).max(axis=1)
         excess = np.maximum(excess * np.sqrt(np.minimum(shares / POINTLIKE, 1)), 1)  # or a driven lid is never resolved
         errors = misfits * np.sqrt(discount * shares) * excess
@@ -135,11 +135,6 @@ class Fitter:
 
 def _are_alike(sizes: np.ndarray, others: np.ndarray) -> bool:
     return bool(np.all((sizes < RESCALED * others) & (others < RESCALED * sizes)))
-
-
-def _shares(cover: Cover) -> np.ndarray:
-    """Each patch's box over its slab's."""
-    return (2 * cover.half_widths / (cover.mesh.high[-1] - cover.mesh.low[0])).prod(axis=1)
 
 
 def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:

@@ -15,7 +15,7 @@ from ucde.neural.relations import compiled
 NODES = {2: 7, 3: 5, 4: 3}  # along each axis of a patch: enough for a root mean square
 AT_REST = 1e-3  # of what the others could drive an unknown to. Below it, that unknown needs no relative accuracy
 # Of the domain. At the corner of a driven lid the pressure has no finite norm, and such a patch would rule every size.
-POINTLIKE = 1e-10
+POINTLIKE = 1e-8
 MOST_POINTS = 512  # at which the equations are linearised
 
 
