@@ -22,7 +22,7 @@ from ucde.neural.patches.constraints import Constraints
 from ucde.neural.patches.dissection import NotPositive
 from ucde.neural.patches.field import Field
 from ucde.neural.patches.newton import ENOUGH, ROUNDING, SETTLED
-from ucde.neural.patches.resolving import Fit, Fitter, shares_of
+from ucde.neural.patches.resolving import Fit, Fitter
 from ucde.neural.patches.sizes import AT_REST, sizes_of
 from ucde.neural.patches.system import System
 from ucde.problems.problem import Problem, Relation
@@ -159,7 +159,7 @@ class NumberFitter(Fitter):
         """Returns also the numbers' sizes, and the last step's. A step is the rows' own, plus one for each number."""
         space, mode, change = system.space, self.mode, math.inf
         constraints = Constraints(space, field.cover, self.basis, mode.partners if mode else None)
-        roots = self.basis.tensor(np.sqrt(shares_of(field.cover)))[:, None, None]
+        roots = self.basis.tensor(np.sqrt(field.cover.shares))[:, None, None]
         starts = np.abs(space.problem.parameter_values()[-len(numbers) :])
         usual = np.full(len(numbers), mode.gap) if mode else np.where(starts > 0, starts, 1.0)
 

@@ -18,7 +18,7 @@ from ucde.neural.patches.blind import Blindness
 from ucde.neural.patches.constraints import Constraints
 from ucde.neural.patches.field import Field, Values
 from ucde.neural.patches.numbers import STEP, Mode, NumberFitter, NumberSystem, with_parameters
-from ucde.neural.patches.resolving import Fit, Fitter, shares_of, sighted, splits_for
+from ucde.neural.patches.resolving import Fit, Fitter, sighted, splits_for
 from ucde.problems.terms.spectrum import AMPLITUDES, at_rest
 
 BLOCK, DEPTH = 8, 3  # vectors that are kept, which bounds a multiplicity; and times that the inverse is applied
@@ -94,7 +94,7 @@ def _ritz_pairs(
 ) -> tuple[np.ndarray, list[Tensor]]:
     """Those nearest to the start, of the equations linearised at zero. A vector is real, and of about unit size."""
     cover, basis, at_shift = system.cover, system.basis, _with_first(numbers, shift)
-    roots = basis.tensor(np.sqrt(shares_of(cover)))[:, None, None]
+    roots = basis.tensor(np.sqrt(cover.shares))[:, None, None]
     system.linearise_at(0 * block[0], at_shift, np.ones(block[0].shape[1]))
     step = _with_first(0 * numbers, STEP * (abs(shift) or 1.0))
 
@@ -143,7 +143,7 @@ def _fit(system: NumberSystem, vector: Tensor, numbers: np.ndarray, value: compl
     sizes = np.full(vector.shape[1], STEP)
     misfits, local = system.misfits(STEP * vector, sizes)
     misfits *= abs(value.imag) <= SURE * abs(value)  # the real part of a complex mode is none
-    errors = misfits * np.sqrt(shares_of(system.cover))
+    errors = misfits * np.sqrt(system.cover.shares)
     return Fit(Field(system.cover, system.basis, STEP * vector), sizes, local, misfits, errors, True, 0.0, None, None)
 
 
