@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from ucde.errors import InputError
 from ucde.marginals import Array
@@ -25,6 +26,14 @@ class Functions:
     derivatives: Derivatives  # as (1 + draws, points, terms); not finite where nothing is known
     joins: Sequence[Array]  # along each variable: between neighbours, the functions are smooth and turn little
     parameters: Array  # as (1 + draws, parameters), or one row for all
+
+
+class Drawable(Protocol):
+    """All that the evaluation of an expression needs of a posterior."""
+
+    problem: Problem
+
+    def functions(self, count: int, seed: int) -> Functions: ...
 
 
 def value_terms(problem: Problem) -> list[Term]:

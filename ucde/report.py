@@ -10,6 +10,7 @@ from typing import Any
 from ucde.errors import UcdeWarning
 
 QUANTITIES = "quantities/"  # begins the metrics of a quantity, as in quantities/peak/mean
+PARAMETERS = "parameters/"  # the same for an inferred parameter
 QUANTITY_COLUMNS = ("mean", "std", "lower", "upper")
 
 

@@ -22,6 +22,7 @@ FILE_NAME = "posterior.npz"
 # A saved file names a kind, never a module, so it cannot choose what is imported.
 KINDS = {
     "inputs": "ucde.inputs.posterior:InputPosterior",
+    "experiments": "ucde.inputs.experiments:Experiments",
     "bundle": "ucde.inputs.family:Bundle",
     "outputs": "ucde.inputs.outputs:WithOutputs",
     "solutions": "ucde.inputs.family:Solutions",

@@ -26,7 +26,8 @@ def solve(problem: Any, *, observer: Observer | None = None, **settings: Any) ->
     if built.priors or built.data:
         from ucde.inputs.jobs import solve_uncertain
 
-        posterior = with_quantities_checked(solve_uncertain(built, checked), None)
+        posterior = solve_uncertain(built, checked)
+        posterior.check_quantities()
     else:
         solver = Solver(built, checked)
         solved = solver(observer=observer)

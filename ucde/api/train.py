@@ -68,13 +68,14 @@ def train(
         from ucde.inputs.jobs import train_uncertain
 
         posterior = train_uncertain(checked, chosen, run)
+        posterior.check_quantities()
     else:
         posterior = run(chosen)
-    # Another method's band is as wide as its settings make it, and set epochs or callbacks ask for one run only.
-    is_adaptive = chosen.method.name == "residual" and not chosen.is_watched and not chosen.optimizer.epochs
-    reached = posterior.report.metrics.get("stage1/estimated_error", 0.0)
-    tolerance = (chosen.tolerance or TOLERANCE) if is_adaptive else None
-    posterior = with_quantities_checked(posterior, tolerance, run_tighter, reached)
+        # Another method's band is as wide as its settings make it, and set epochs or callbacks ask for one run only.
+        is_adaptive = chosen.method.name == "residual" and not chosen.is_watched and not chosen.optimizer.epochs
+        reached = posterior.report.metrics.get("stage1/estimated_error", 0.0)
+        tolerance = (chosen.tolerance or TOLERANCE) if is_adaptive else None
+        posterior = with_quantities_checked(posterior, tolerance, run_tighter, reached)
     if waiting:
         posterior.report.warnings.append("ckpt_path was not used: no round of this run is the one that wrote it")
     refuse_branching_on_the_way(checked, lambda points: posterior.marginals(points).mean)

@@ -80,6 +80,9 @@ def _parser() -> argparse.ArgumentParser:
         action="append",
         help="report this instead; may be repeated",
     )
+    predict.add_argument(
+        "--measurements", action="store_true", help="report what `data` measures, with the 95%% of a new measurement"
+    )
 
     report = command("report", "runs compared, as a table, CSV, Markdown and figures")
     report.add_argument("runs", metavar="RUN", nargs="*", help="folders or MLflow ids (default: the latest sweep)")

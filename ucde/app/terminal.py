@@ -1,7 +1,7 @@
 """What a run prints. Results go to standard output, faults to standard error, and a user's text is never markup."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from rich.text import Text
 from ucde.app import interrupts
 from ucde.app.folders import Folder, Record, shown
 from ucde.errors import printable
-from ucde.report import QUANTITIES, QUANTITY_COLUMNS, Observer, Step, digits_for
+from ucde.report import PARAMETERS, QUANTITIES, QUANTITY_COLUMNS, Observer, Step, digits_for
 
 REGIONS = ("train", "extrapolation")
 MAX_OTHER_METRICS = 16
@@ -86,10 +86,10 @@ def progress(label: str) -> Iterator[Observer]:
         yield observe
 
 
-def _quantities(names: Iterable[str], metrics: Mapping[str, float]) -> Table:
-    result = table("quantity", "mean", "std", "95% from", "to")
-    for name in names:
-        mean, std, *ends = (metrics[f"{QUANTITIES}{name}/{column}"] for column in QUANTITY_COLUMNS)
+def _intervals(noun: str, prefix: str, metrics: Mapping[str, float]) -> Table:
+    result = table(noun, "mean", "std", "95% from", "to")
+    for name in dict.fromkeys(key.removeprefix(prefix).rpartition("/")[0] for key in metrics if key.startswith(prefix)):
+        mean, std, *ends = (metrics.get(f"{prefix}{name}/{column}", math.nan) for column in QUANTITY_COLUMNS)
         digits = digits_for(mean, std)
         result.add_row(name, number(mean, digits), number(std, 2), *(number(end, digits) for end in ends))
     return result
@@ -103,7 +103,7 @@ def show_result(record: Record, folder: Folder) -> None:
     for name in dict.fromkeys(key.partition("/")[2] for key in scored):
         results.add_row(name, *(number(metrics.get(f"{region}/{name}", math.nan)) for region in regions))
     results.add_section()
-    reported = [key for key in metrics if key.startswith(QUANTITIES)]
+    reported = [key for key in metrics if key.startswith((PARAMETERS, QUANTITIES))]
     others = sorted(
         (key for key in metrics if key not in (*scored, *reported)), key=lambda key: key.startswith("time/")
     )
@@ -113,9 +113,10 @@ def show_result(record: Record, folder: Folder) -> None:
     say("")
     console().print(results)
     say("")
-    if reported:
-        console().print(_quantities(dict.fromkeys(key.split("/")[1] for key in reported), metrics))
-        say("")
+    for noun, prefix in (("parameter", PARAMETERS), ("quantity", QUANTITIES)):
+        if (intervals := _intervals(noun, prefix, metrics)).rows:
+            console().print(intervals)
+            say("")
     for warning in record.warnings:
         warn(warning)
     say(f"Saved in {shown(folder.path)}" + (f"  (MLflow run {record.mlflow_run_id})" if record.logged else ""))

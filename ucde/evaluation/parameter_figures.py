@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from ucde.evaluation import style
 from ucde.inputs.ensemble import Ensemble, quantiles
+from ucde.inputs.parameters import WithParameters
 from ucde.inputs.posterior import InputPosterior
 from ucde.marginals import Array
 from ucde.problems.priors import Prior
@@ -18,19 +19,14 @@ from ucde.problems.priors import Prior
 MAX_PARAMETERS, BINS, DOTS = 7, 40, 500
 
 
-def with_measurements(figures: dict[str, Figure], posterior: InputPosterior) -> dict[str, Figure]:
-    """The figures of a solution, with any measurements marked on an ODE's and the corner plot added."""
-    if posterior.measurements is None:
-        return figures
-    if posterior.problem.is_ode:
-        _mark_measurements(figures["solution"], posterior)
-    return {**figures, "corner": corner_plot(posterior)}
+def corner_figures(posterior: WithParameters) -> dict[str, Figure]:
+    return {"corner": corner_plot(posterior)} if posterior.reported else {}
 
 
-def corner_plot(posterior: InputPosterior) -> Figure:
+def corner_plot(posterior: WithParameters) -> Figure:
     """Each parameter's posterior beside its prior on the diagonal, and the pairs below it."""
     samples, weights = posterior.parameter_samples()
-    names = list(samples)[:MAX_PARAMETERS]
+    names = sorted(samples, key=lambda name: "[" in name)[:MAX_PARAMETERS]  # the shared ones first
     values, count = samples[names].to_numpy(), len(names)
     lows, highs = quantiles(values, weights, np.array([0.001, 0.999]))
     limits = np.c_[lows - 0.1 * (highs - lows), highs + 0.1 * (highs - lows)]
@@ -46,9 +42,9 @@ def corner_plot(posterior: InputPosterior) -> Figure:
             _marginal(axes, values[:, row], weights, limits[row], posterior.priors[names[row]])
         else:
             axes.plot(dots[:, column], dots[:, row], ".", color=style.BLUE, markersize=2.5, alpha=0.35)
-            axes.set(ylim=limits[row], ylabel=names[row] if column == 0 else "")
+            axes.set(ylim=limits[row], ylabel=style.plain(names[row]) if column == 0 else "")
             axes.yaxis.set_major_locator(MaxNLocator(3))
-        axes.set(xlim=limits[column], xlabel=names[column])
+        axes.set(xlim=limits[column], xlabel=style.plain(names[column]))
         axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.tick_params(labelsize=7)
     style.legend_above(figure)
@@ -73,13 +69,16 @@ def _cdf(prior: Prior, values: Array) -> Array:
     return np.where(np.isnan(levels), values > prior.from_standard(0.0), levels)
 
 
-def _mark_measurements(figure: Figure, posterior: InputPosterior) -> None:
+def with_measurements(figures: dict[str, Figure], posterior: InputPosterior) -> dict[str, Figure]:
+    """The figures of a solution, with any measurements of an ODE's unknowns marked."""
     found, unknowns = posterior.measurements, posterior.problem.unknowns
-    assert found is not None
-    for axes in figure.axes:
-        chosen = found.unknowns == unknowns.index(axes.get_ylabel())
+    if found is None or not posterior.problem.is_ode:
+        return figures
+    for axes in figures["solution"].axes:
+        chosen = (found.unknowns == unknowns.index(axes.get_ylabel())) & (found.sides == 0)
         axes.plot(found.points[found.rows[chosen], 0], found.values[chosen], ".", color=style.ORANGE, markersize=4)
         if chosen.any():
             low, high = axes.get_ylim()
             margin = 0.03 * (high - low)
             axes.set_ylim(min(low, found.values[chosen].min() - margin), max(high, found.values[chosen].max() + margin))
+    return figures

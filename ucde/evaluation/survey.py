@@ -90,6 +90,11 @@ def survey_solution(posterior: Posterior, reference: Reference | None) -> Survey
     )
 
 
+def curve_points(posterior: Posterior) -> Array:
+    """Enough to draw an ODE's solution."""
+    return axis_points(posterior.problem, 0, _resolving_count(posterior, POINTS_PER_AXIS[1]))
+
+
 def _is_too_sparse(problem: Problem, count: int) -> bool:
     """A thin shape may slip between the points of a grid."""
     grid = _product([np.linspace(*ends, count) for ends in problem.domain])

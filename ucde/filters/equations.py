@@ -15,6 +15,7 @@ from ucde.problems.breaks import jumps, pulses
 from ucde.problems.crossings import Crossings, has_crossings
 from ucde.problems.functions import Switch
 from ucde.problems.initial import explicit_form
+from ucde.problems.narrow import may_be_narrow
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term, terms_in
 
@@ -54,7 +55,7 @@ class Equations:
         """Where the equations jump, and positions across their narrow pulses."""
         if not self.program.is_timed:
             return np.empty(0), np.empty(0)
-        key = parameters[self._timing_parameters].tobytes()
+        key = parameters[self.timing_parameters].tobytes()
         if self._breaks is None or self._breaks[0] != key:
             where = (self.problem, 0, *self.problem.extent[0], parameters)
             self._breaks = key, jumps(*where), pulses(*where)
@@ -81,13 +82,14 @@ class Equations:
         return bool(terms_in(trigger for switch in switches for trigger in switch.jump_triggers))
 
     @cached_property
-    def _timing_parameters(self) -> list[int]:
+    def timing_parameters(self) -> list[int]:
         """The parameters that can move a break: those that share a function of no unknown with the variable."""
         problem, found = self.problem, set()
         known = {*problem.variable_symbols, *problem.parameter_symbols}
         for equation in problem.equations:
             for function in equation.residual.atoms(sympy.Function, sympy.Pow):
-                if problem.variable_symbols[0] in (symbols := function.free_symbols) and symbols <= known:
+                symbols = function.free_symbols
+                if problem.variable_symbols[0] in symbols and symbols <= known and may_be_narrow(function):
                     found |= symbols
         return [i for i, symbol in enumerate(problem.parameter_symbols) if symbol in found]
 

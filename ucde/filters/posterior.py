@@ -83,9 +83,9 @@ class FilterPosterior(Posterior):
         scores = error_scores(count, len(self.problem.unknowns), seed)
 
         def derivatives(points: Array, terms: Sequence[Term]) -> Array:
-            mean = self.derivatives(points, terms)
             if not count:
-                return np.where(self._is_outside(points), np.nan, mean)[None]
+                return self.known(points, terms)[None]
+            mean = self.derivatives(points, terms)
             if self.band is not None:
                 errors = self._signed_error.draws(points, terms, scores)
             else:
@@ -94,6 +94,10 @@ class FilterPosterior(Posterior):
             return np.concatenate([[mean], mean + errors])
 
         return Functions(derivatives, [self.path.mesh], self.parameters[None])
+
+    def known(self, points: Array, terms: Sequence[Term]) -> Array:
+        """`derivatives`, and NaN where the solution does not reach."""
+        return np.where(self._is_outside(points), np.nan, self.derivatives(points, terms))
 
     def derivatives(self, points: Array, terms: Sequence[Term]) -> Array:
         """Of the mean, as (points, terms)."""

@@ -13,8 +13,8 @@ from ucde.geometry.polygons import Route, relaxed
 from ucde.geometry.solving import GeodesicSolver
 from ucde.inputs.ensemble import error_scores, moments, quantiles
 from ucde.inputs.family import Solutions
-from ucde.inputs.posterior import MOST_LOST
-from ucde.inputs.rounds import Plan, run_rounds
+from ucde.inputs.posterior import MOST_LOST, InputPosterior
+from ucde.inputs.rounds import Plan, Rounds
 from ucde.marginals import Array
 from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
@@ -108,8 +108,8 @@ def geodesic_of(
         return _Members(solver, solved, routes, settings.model_copy(update={"tolerance": tolerance}))
 
     plan = Plan(Focus.of_priors(problem), max(settings.tolerance, MEMBER_TOLERANCE), settings.tolerance)
-    posterior, _ = run_rounds(build, plan, None, settings.seed)
-    assert isinstance(posterior.family, Solutions)
+    posterior, _ = Rounds([build], None, settings.seed).run([plan])
+    assert isinstance(posterior, InputPosterior) and isinstance(posterior.family, Solutions)
     weights = posterior.ensemble.weights
     lengths, velocities = np.full((2, len(weights)), np.nan), np.full((2, len(weights), len(problem.unknowns)), np.nan)
     for index, values in enumerate(posterior.values):

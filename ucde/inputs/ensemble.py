@@ -19,6 +19,7 @@ class Ensemble:
 
     standard: Array
     weights: Array  # they sum to one
+    chains: int = 0  # if the rows are Markov chains of one length, one after another
 
     @classmethod
     def of(cls, standard: Array, log_weights: Array) -> "Ensemble":

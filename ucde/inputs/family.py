@@ -17,12 +17,14 @@ from ucde.settings.solve import SolveSettings
 from ucde.storage import pack, unpack
 
 if TYPE_CHECKING:
+    from ucde.filters.batches import Batches
     from ucde.filters.posterior import FilterPosterior
     from ucde.filters.solver import Solver
 
 KEPT_BYTES = 400 * 2**20  # of solutions that are remembered
 FEWEST_MEMBERS = 128
 CHECKED_MEMBERS = 16  # that are remembered with their finer solve
+MANY_SOLVES, FEW_SOLVES = 400_000, 40_000  # of tens of microseconds each, and of milliseconds
 
 
 class Family(Posterior):
@@ -42,6 +44,19 @@ class Family(Posterior):
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         """Of the means, as (members, points, terms)."""
 
+    def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        """`derivatives` by the fastest way. The likelihood counts any difference between the two as error."""
+        return self.derivatives(points, values, terms)
+
+    @cached_property
+    def joins(self) -> Sequence[Array]:
+        return self.functions(0, 0).joins
+
+    @property
+    @abstractmethod
+    def most_solves(self) -> int:
+        """How many members inference can afford to ask of `quick`."""
+
     @property
     @abstractmethod
     def most_members(self) -> int:
@@ -57,6 +72,7 @@ class Bundle(Family):
     """One network that takes the parameters as inputs."""
 
     kind = "bundle"
+    most_solves = MANY_SOLVES // 2
 
     def __init__(self, network: Posterior) -> None:
         self.network, self.problem, self.report = network, network.problem, network.report
@@ -76,6 +92,8 @@ class Bundle(Family):
         return self.network.functions(count, seed)
 
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        if not any(any(term.orders) for term in terms):
+            return self.means(points, values)[..., [term.unknown for term in terms]]
         means = self.network.functions(0, 0).derivatives(pairs(points, values), terms)
         return means.reshape(len(values), len(points), -1)
 
@@ -135,6 +153,24 @@ class Solutions(Family):
         size = self.central.path.states.nbytes if self.central else 1
         return min(max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS), 2048)
 
+    @cached_property
+    def batches(self) -> "Batches | None":
+        from ucde.filters.batches import Batches
+
+        return Batches.like(self.solver, self.central) if self.central else None
+
+    @property
+    def most_solves(self) -> int:
+        return MANY_SOLVES if self.batches else FEW_SOLVES
+
+    def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        if self.batches is None:
+            return self.derivatives(points, values, terms)
+        found = self.batches(points[:, 0], self.problem.parameter_values(values), terms)
+        if (is_lost := np.isnan(found).any(axis=(1, 2))).any():
+            found[is_lost] = self.derivatives(points, values[is_lost], terms)
+        return found
+
     def solve(self, values: Array) -> "FilterPosterior":
         """A two-point problem starts from the solution at the priors' medians, so as to stay on its branch."""
         return self.solver(self.problem.parameter_values(values), start=self.central)
@@ -184,10 +220,7 @@ class Solutions(Family):
 
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         lost = np.full((len(points), len(terms)), np.nan)
-        members = map(self.member, values)
-        return np.array(
-            [member.functions(0, 0).derivatives(points, terms)[0] if member else lost for member in members]
-        )
+        return np.array([member.known(points, terms) if member else lost for member in map(self.member, values)])
 
     def functions(self, count: int, seed: int) -> Functions:
         @lru_cache(CHECKED_MEMBERS)

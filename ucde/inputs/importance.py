@@ -59,26 +59,28 @@ def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, 
     for mode, share in zip(modes, special.softmax([mode.log_mass for mode in modes])):
         count = LOCAL_DRAWS * max(1, round(share * FIRST_DRAWS * wanted / WANTED_SIZE / LOCAL_DRAWS))
         mixture.add(mode.standard, mode.factor(), count)
+    scale = max(wanted // WANTED_SIZE, 1)
+    broad = scale * BROAD_DRAWS
     while len(mixture.standard) < DRAWS_PER_WANTED * wanted:
         ensemble = mixture.ensemble
         size = ensemble.effective_size
         if size >= wanted and ensemble.weights.max() * wanted <= HEAVIEST:
             break
         if size > 5 * len(ensemble.mean):
-            mixture.add(ensemble.mean, np.linalg.cholesky(ensemble.covariance), BROAD_DRAWS)
-            if size < wanted and mixture.ensemble.effective_size > size + BROAD_DRAWS / 3:
+            mixture.add(ensemble.mean, np.linalg.cholesky(ensemble.covariance), broad)
+            if size < wanted and mixture.ensemble.effective_size > size + broad / 3:
                 continue
         for _ in range(LOCAL_COMPONENTS):
-            _cover_heaviest(mixture, modes[0].steps)
+            _cover_heaviest(mixture, modes[0].steps, scale * LOCAL_DRAWS)
     return mixture
 
 
-def _cover_heaviest(mixture: Mixture, steps: Array) -> None:
+def _cover_heaviest(mixture: Mixture, steps: Array, count: int) -> None:
     """A component with the posterior's local shape, centred on the ridge beside the point that weighs most."""
     likelihood, standard = mixture.likelihood, mixture.standard[mixture.ensemble.weights.argmax()]
-    residuals = likelihood.residuals(standard[None])[0]
-    slopes, _ = likelihood.slopes(standard, residuals, steps)
-    factor = Mode(standard, residuals, 0.0, likelihood.information(standard, slopes), steps).factor(RADIUS)
-    gradient = np.zeros(len(standard))
-    gradient[: len(slopes)] = slopes @ (residuals / likelihood.variances(standard[None])[0]) + standard[: len(slopes)]
-    mixture.add(standard - factor @ (factor.T @ gradient) / 2, 1.2 * factor, LOCAL_DRAWS)
+    predictions = likelihood.predictions(standard[None])[0]
+    slopes, _ = likelihood.slopes(standard, predictions, steps)
+    gradient, information = likelihood.linearised(standard, predictions, slopes)
+    factor = Mode(standard, predictions, 0.0, information, steps, slopes).factor(RADIUS)
+    gradient = np.pad(gradient, (0, len(standard) - len(gradient)))
+    mixture.add(standard - factor @ (factor.T @ gradient) / 2, 1.2 * factor, count)

@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from ucde.errors import InputError, SolveError, UcdeError
+from ucde.inputs.experiments import Experiments
 from ucde.inputs.family import Bundle, Solutions
-from ucde.inputs.inference import infer
-from ucde.inputs.measurements import Measurements, read_measurements
+from ucde.inputs.inference import Inference, infer, require_fit, require_peak
+from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.outputs import WithOutputs, output_equations, without
+from ucde.inputs.parameters import WithParameters
+from ucde.inputs.peaks import Peaks, find_peaks
 from ucde.inputs.posterior import InputPosterior
-from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, focus_on, run_rounds
+from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, Rounds, focus_on
+from ucde.inputs.study import Study, read_study
 from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
 from ucde.problems.problem import Problem
@@ -25,68 +29,83 @@ TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
 ROUGH_BUDGET = 10.0  # of a bundle that only has to show where the posterior is
 POLISH_BUDGET = 10.0  # of an ODE's bundle that is to improve on one that already serves
 MOST_BUNDLED = 12  # uncertain parameters
+SCOUTING_DRAWS = 150  # effective
+
+Train = Callable[[TrainSettings, Focus, Problem], Posterior]
 
 
-def solve_uncertain(problem: Problem, settings: SolveSettings) -> InputPosterior:
+def solve_uncertain(problem: Problem, settings: SolveSettings) -> WithParameters:
     """A tolerance that is left at its default is tightened until the numerics are negligible."""
-    measurements = read_measurements(problem)
-    families: dict[float, Solutions] = {}
+    study = read_study(problem)
 
-    def build(_: Focus, tolerance: float) -> Solutions:
-        if tolerance not in families:
-            families[tolerance] = Solutions(problem, settings.model_copy(update={"tolerance": tolerance}))
-        return families[tolerance]
+    @cache
+    def family(experiment: Problem, tolerance: float) -> Solutions:
+        return Solutions(experiment, settings.model_copy(update={"tolerance": tolerance}))
+
+    def build(experiment: Problem, _: Focus, tolerance: float) -> Solutions:
+        return family(experiment, tolerance)
 
     is_default = settings.tolerance == SolveSettings().tolerance and settings.steps is None
     plan = Plan(Focus.of_priors(problem), settings.tolerance, TIGHTEST_SOLVE if is_default else settings.tolerance)
-    return run_rounds(build, plan, measurements, settings.seed)[0]
+    builds = [partial(build, experiment) for experiment in _experiments(problem, study)]
+    return Rounds(builds, study, settings.seed).run([plan] * len(builds))[0]
 
 
-def train_uncertain(
-    problem: Problem, settings: TrainSettings, train: Callable[[TrainSettings, Focus, Problem], Posterior]
-) -> InputPosterior:
+def train_uncertain(problem: Problem, settings: TrainSettings, train: Train) -> WithParameters:
     """Parameters are inferred with the residual's error estimate. The chosen method then gives the numerical band."""
-    measurements = read_measurements(problem)
+    study = read_study(problem)
     if len(problem.priors) > MOST_BUNDLED:
         raise InputError(f"a network takes at most {MOST_BUNDLED} uncertain parameters; use `ucde solve`, or fix some")
-    focus, tolerance = Focus.of_priors(problem), _first_tolerance(problem)
-    if measurements and problem.is_ode:
-        focus, needed = _scouted(problem, measurements, settings.seed) or (focus, tolerance)
-        tolerance = max(min(tolerance, needed), TIGHTEST_BUNDLE)
-    plan = Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE)
-    if measurements and (outputs := output_equations(problem)):
-        part = without(problem, outputs)
+    scouted = _scouted(study, settings.seed) if study and problem.is_ode else None
+    focuses, tolerance = [Focus.of_priors(problem)] * len(_experiments(problem, study)), _first_tolerance(problem)
+    if scouted:
+        focuses = list(map(focus_on, scouted.parts))
+        tolerance = max(min(tolerance, _needed_tolerance(scouted)), TIGHTEST_BUNDLE)
+    plans = [Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE) for focus in focuses]
+    bundled = partial(_bundled, problem, settings, plans, study, scouted.peaks if scouted else None)
+    if study and (outputs := output_equations(problem)):
 
-        def train_part(settings: TrainSettings, focus: Focus) -> Posterior:
-            return WithOutputs(problem, outputs, train(settings, focus, part))
+        def train_part(settings: TrainSettings, focus: Focus, experiment: Problem) -> Posterior:
+            return WithOutputs(experiment, outputs, train(settings, focus, without(experiment, outputs)))
 
         with suppress(SolveError):  # the network's error may carry a formula out of its range, as log(A) near A = 0
-            return _bundled(problem, settings, train_part, plan, measurements)
-    return _bundled(problem, settings, lambda settings, focus: train(settings, focus, problem), plan, measurements)
+            return bundled(train_part)
+    return bundled(train)
+
+
+def _experiments(problem: Problem, study: Study | None) -> list[Problem]:
+    return list(study.experiments.values()) if study else [problem]
 
 
 def _bundled(
-    problem: Problem,
-    settings: TrainSettings,
-    train: Callable[[TrainSettings, Focus], Posterior],
-    plan: Plan,
-    measurements: Measurements | None,
-) -> InputPosterior:
-    def build(focus: Focus, tolerance: float, budget: float | None = None) -> Bundle:
-        is_rough = measurements is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
+    problem: Problem, settings: TrainSettings, plans: list[Plan], study: Study | None, peaks: Peaks | None, train: Train
+) -> WithParameters:
+    def build(experiment: Problem, focus: Focus, tolerance: float, budget: float | None = None) -> Bundle:
+        is_rough = study is not None and tolerance >= _first_tolerance(problem) and not problem.is_ode
         budget = settings.budget or (ROUGH_BUDGET if is_rough and not settings.tolerance else budget)
         changes = {"tolerance": tolerance, "budget": budget, "method": Residual()}
-        return Bundle(train(settings.model_copy(update=changes), focus))
+        return Bundle(train(settings.model_copy(update=changes), focus, experiment))
 
-    polish = partial(build, budget=POLISH_BUDGET) if problem.is_ode else None
-    posterior, plan = run_rounds(build, plan, measurements, settings.seed, polish)
+    builds = [partial(build, experiment) for experiment in _experiments(problem, study)]
+    polishes = [partial(each, budget=POLISH_BUDGET) for each in builds] if problem.is_ode else []
+    posterior, plans = Rounds(builds, study, settings.seed, polishes).run(plans, peaks)
     if settings.method.name == "residual":
         return posterior
-    family = Bundle(train(settings.model_copy(update={"tolerance": plan.tolerance}), plan.focus))
-    chosen = replace(posterior, family=family)
-    chosen.report = family.report
-    chosen.report.metrics = posterior.report.metrics | family.report.metrics
-    chosen.report.warnings = list(dict.fromkeys(posterior.report.warnings + family.report.warnings))
+
+    def with_method(part: InputPosterior, plan: Plan) -> InputPosterior:
+        family = Bundle(train(settings.model_copy(update={"tolerance": plan.tolerance}), plan.focus, part.problem))
+        report.metrics |= family.report.metrics
+        report.curves, report.steps = family.report.curves, family.report.steps
+        report.warnings = list(dict.fromkeys(report.warnings + family.report.warnings))
+        return replace(part, family=family)
+
+    report = posterior.report
+    if isinstance(posterior, Experiments):
+        posterior.parts = dict(zip(posterior.parts, map(with_method, posterior.parts.values(), plans)))
+        return posterior
+    assert isinstance(posterior, InputPosterior)
+    chosen = with_method(posterior, plans[0])
+    chosen.report = report
     return chosen
 
 
@@ -95,16 +114,31 @@ def _first_tolerance(problem: Problem) -> float:
     return {2: 2e-3, 3: 4e-3}.get(len(problem.inputs), 1e-2)
 
 
-def _scouted(problem: Problem, measurements: Measurements, seed: int) -> tuple[Focus, float] | None:
-    """Where the posterior lies, and the tolerance that the noise calls for, by quick Gauss-Markov solves.
+def _scouted(study: Study, seed: int) -> Inference | None:
+    """Where the posterior lies, by quick solves.
 
     A network over all of a vague prior would spend its accuracy on values that the measurements rule out.
     """
-    family, rng = Solutions(problem, SolveSettings()), np.random.default_rng([seed, 4])
+    families, rng = (
+        [Solutions(each, SolveSettings()) for each in study.experiments.values()],
+        np.random.default_rng([seed, 4]),
+    )
+    likelihood = Likelihood.of(families, study.measurements, study.columns)
     try:
-        found = infer(family, measurements, Focus.of_priors(problem), rng, wanted=150)
+        peaks = find_peaks(likelihood, [Focus.of_priors(study.problem)] * len(families), True, rng)
+        require_peak(families, peaks)
     except UcdeError:  # a network may manage what the filter cannot
         return None
-    found.require_fit()
-    signal = np.linalg.norm(measurements.values / found.likelihood.noise(found.best.standard[None])[0])
-    return focus_on(found.posterior), 0.5 * ERROR_TO_NOISE / max(float(signal), 1.0)
+    require_fit(study, peaks)
+    return infer(study, peaks, rng, SCOUTING_DRAWS)
+
+
+def _needed_tolerance(scouted: Inference) -> float:
+    """The one at which the numerics are negligible beside the noise."""
+    likelihood, best = scouted.peaks.likelihood, scouted.best
+    weights, values = likelihood.influences(best.standard, best.predictions)[1], likelihood.measurements.values
+    # Near a value that is prescribed as zero the weight may be vast, and the error is nothing.
+    squares = sum(
+        np.sum(values[rows] ** 2) * np.median(weights[rows]) for rows in likelihood.measurements.by_name.values()
+    )
+    return 0.5 * ERROR_TO_NOISE / max(float(np.sqrt(squares)), 1.0)

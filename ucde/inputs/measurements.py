@@ -1,82 +1,74 @@
-"""The `data` of a problem: one entry for each cell that holds a number."""
+"""The `data` of a problem: one entry for each cell that holds a measurement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from ucde.errors import InputError
+from ucde.inputs.noise import DISTRIBUTIONS
 from ucde.marginals import Array
 from ucde.problems.priors import Prior
 from ucde.problems.problem import Problem
-from ucde.problems.tables import read_table
 
-NOISE_SHARE, NOISE_WIDTH = 0.03, 4.0  # an unknown noise is log-normal about this share of its column's spread
+PER_MEASUREMENT = ("unknowns", "values", "experiments", "sides", "deviations", "lines")
 
 
 @dataclass(frozen=True)
 class Measurements:
     points: Array  # distinct, as (points, variables)
     rows: Array  # of `points`, for each measurement
-    unknowns: Array
+    unknowns: Array  # what each measures, as its place in `data.names`
     values: Array
+    experiments: Array
+    sides: Array  # -1 if the measurement is only known to be below its value, 1 if above, and else 0
+    deviations: Array  # each row's own, or NaN
+    lines: Array  # of the file
+    spreads: Array  # of all the values of each name, so that a subset keeps the priors of the noise
 
-    def pick(self, fields: Array) -> Array:
-        """The measured entries of an array that ends in (points, unknowns)."""
-        return fields[..., self.rows, self.unknowns]
+    @classmethod
+    def of(cls, points: Array, rows: Array, unknowns: Array, values: Array, **more: Any) -> Self:
+        """What is not given is that of one experiment with plain values."""
+        zeros = np.zeros(len(rows), int)
+        columns = [values[unknowns == unknown] for unknown in range(unknowns.max() + 1)]
+        spreads = [(max(each.std(), 1e-3 * np.abs(each).max()) or 1.0) if len(each) else np.nan for each in columns]
+        plain = {"experiments": zeros, "sides": zeros, "deviations": zeros + np.nan, "lines": zeros}
+        return cls(points, rows, unknowns, values, **{**plain, "spreads": np.array(spreads), **more})
 
-    def subset(self, chosen: Array) -> "Measurements":
+    def subset(self, chosen: Array) -> Self:
         used, rows = np.unique(self.rows[chosen], return_inverse=True)
-        return Measurements(self.points[used], rows, self.unknowns[chosen], self.values[chosen])
+        own = {name: getattr(self, name)[chosen] for name in PER_MEASUREMENT}
+        return replace(self, points=self.points[used], rows=rows, **own)
+
+    def of_experiment(self, experiment: int) -> Self:
+        own = self.subset(np.flatnonzero(self.experiments == experiment))
+        return replace(own, experiments=np.zeros_like(own.experiments))
+
+    @cached_property
+    def by_experiment(self) -> dict[int, tuple[Array, Self]]:
+        """The indices of each one's measurements, and those alone."""
+        present = np.unique(self.experiments).tolist()
+        return {each: (np.flatnonzero(self.experiments == each), self.of_experiment(each)) for each in present}
+
+    @cached_property
+    def by_name(self) -> dict[int, Array]:
+        return {unknown: np.flatnonzero(self.unknowns == unknown) for unknown in np.unique(self.unknowns).tolist()}
 
     def sampled(self, count: int, rng: np.random.Generator) -> Array:
-        """The indices of at most `count` for each unknown. They are random, since even steps could alias a wave."""
-        groups = (np.flatnonzero(self.unknowns == unknown) for unknown in np.unique(self.unknowns))
+        """The indices of at most `count` for each name. They are random, since even steps could alias a wave."""
+        groups = self.by_name.values()
         kept = [group if len(group) <= count else rng.choice(group, count, replace=False) for group in groups]
         return np.sort(np.concatenate(kept))
 
     def unsure(self, problem: Problem) -> list[int]:
-        """The measured unknowns whose noise is to be inferred."""
+        """The measured names whose noise is to be inferred."""
         assert problem.data is not None
-        return [i for i in np.unique(self.unknowns).tolist() if problem.data.noise[i] is None]
+        return [i for i in np.flatnonzero(np.isfinite(self.spreads)).tolist() if problem.data.noise[i].is_inferred]
 
     def noise_priors(self, problem: Problem) -> dict[str, Prior]:
+        assert problem.data is not None
         priors = {}
         for unknown in self.unsure(problem):
-            column = self.values[self.unknowns == unknown]
-            size = max(column.std(), 1e-3 * np.abs(column).max()) or 1.0
-            priors[f"noise.{problem.unknowns[unknown]}"] = Prior("lognormal", np.log(NOISE_SHARE * size), NOISE_WIDTH)
+            distribution = DISTRIBUTIONS[problem.data.noise[unknown].distribution]
+            priors[f"{distribution.level}.{problem.data.names[unknown]}"] = distribution.prior(self.spreads[unknown])
         return priors
-
-
-def read_measurements(problem: Problem) -> Measurements | None:
-    if problem.data is None:
-        return None
-    if not problem.priors:
-        raise InputError(
-            "data: no parameter is uncertain, so there is nothing to infer; "
-            "give one a prior, as in `k: {mean: 1, std: 0.2}`, or remove `data`"
-        )
-    path = problem.data.file
-    table = read_table(path, required=problem.variables, optional=problem.unknowns)
-    cells = table.reindex(columns=list(problem.unknowns)).to_numpy(float)
-    lines, unknowns = np.nonzero(np.isfinite(cells))
-    if not len(lines):
-        raise InputError(f"{path}: it holds no measurement; add a column for one of {', '.join(problem.unknowns)}")
-    positions, (low, high) = table[list(problem.variables)].to_numpy(float)[lines], np.transpose(problem.extent)
-    slack = 1e-6 * (high - low)  # an end such as 2*pi is rounded in a file
-    for entry, axis in np.argwhere((positions < low - slack) | (positions > high + slack))[:1]:
-        raise InputError(
-            f"{path}: line {table.index[lines[entry]]} has {problem.variables[axis]} = {positions[entry, axis]:g}, "
-            f"outside [{low[axis]:g}, {high[axis]:g}]; widen `domain` or remove the row"
-        )
-    for entry in np.flatnonzero(~problem.contains(np.clip(positions, low, high)))[:1]:
-        raise InputError(f"{path}: line {table.index[lines[entry]]} is outside the shape; move or remove the row")
-    points, rows = np.unique(np.clip(positions, low, high), axis=0, return_inverse=True)
-    found = Measurements(points, rows, unknowns, cells[lines, unknowns])
-    for unknown in found.unsure(problem):
-        if np.count_nonzero(unknowns == unknown) < 4 or len(rows) < len(problem.priors) + 3:
-            raise InputError(
-                f"{path}: there are too few measurements of {problem.unknowns[unknown]} to infer their noise; "
-                "give its deviation as `data.noise`"
-            )
-    return found

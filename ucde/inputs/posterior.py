@@ -15,10 +15,11 @@ from ucde.inputs.ensemble import SCORES, Ensemble, Tabulated, error_scores, mome
 from ucde.inputs.family import Family, pairs
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.measurements import Measurements
+from ucde.inputs.parameters import WithParameters
+from ucde.inputs.predictive import fit_table, predictive
 from ucde.marginals import Array
 from ucde.neural.focus import from_standard
-from ucde.posterior import Posterior, State
-from ucde.problems.priors import Prior
+from ucde.posterior import State
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 from ucde.storage import pack, unpack
@@ -26,11 +27,10 @@ from ucde.storage import pack, unpack
 VALUES_PER_CHUNK = 4_000_000
 MOST_LOST = 5e-3  # of the probability may have no solution. Beyond that, nothing is claimed.
 DRAWN_ANCHORS, ERRORS_PER_ANCHOR = 8, 64  # beside the spread of the members, the solver's error needs few draws
-UNDETERMINED = 0.15  # the share of its prior's variance that a parameter must lose to count as determined
 
 
 @dataclass(eq=False)
-class InputPosterior(Posterior):
+class InputPosterior(WithParameters):
     """Its points are the variables alone. Points that also give the parameters are passed on to the `family`."""
 
     kind: ClassVar[str] = "inputs"
@@ -41,6 +41,8 @@ class InputPosterior(Posterior):
 
     def __post_init__(self) -> None:
         self.problem = self.family.problem
+        levels = self.measurements.noise_priors(self.problem) if self.measurements else {}
+        self.priors = {**self.problem.priors, **levels}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -62,7 +64,8 @@ class InputPosterior(Posterior):
             return members, members
         size = len(self.problem.priors)
         offsets = (self.ensemble.standard - self.ensemble.mean)[:, :size]
-        whitened = offsets @ np.linalg.pinv(np.linalg.cholesky(self.ensemble.covariance[:size, :size])).T
+        variances, directions = np.linalg.eigh(self.ensemble.covariance[:size, :size])
+        whitened = offsets @ directions / np.sqrt(np.maximum(variances, 1e-15 * variances[-1]))
         # Each anchor goes where members are worst served. Tails count for less, but that is where errors are largest.
         importance = np.exp(-(whitened**2).sum(axis=1) / (2 * (4 + size)))
         anchors, distances = list[np.intp](), np.empty((0, len(members)))
@@ -165,43 +168,38 @@ class InputPosterior(Posterior):
         return table.assign(unknown=names, variance_inputs=inputs.T.ravel(), variance_numerics=numerics.T.ravel())
 
     @property
-    def priors(self) -> dict[str, Prior]:
-        """Of the ensemble's coordinates."""
-        return {**self.problem.priors, **(self.measurements.noise_priors(self.problem) if self.measurements else {})}
+    def sampled(self) -> Ensemble:
+        return self.inferred or self.ensemble
 
-    def parameter_samples(self) -> tuple[pd.DataFrame, Array]:
-        """Values of the parameters and of any inferred noise level, and each row's weight."""
-        ensemble = self.inferred or self.ensemble
-        columns = zip(self.priors.items(), ensemble.standard.T)
-        return pd.DataFrame({name: prior.from_standard(z) for (name, prior), z in columns}), ensemble.weights
+    def fit(self) -> pd.DataFrame:
+        """One row for each measurement, beside `predict_measurements` there, with its residual."""
+        return self._fit.copy()
 
-    def parameters(self) -> pd.DataFrame:
-        """The mean, deviation and central 95% of each, and whether the measurements told anything about it."""
-        samples, weights = self.parameter_samples()
-        mean, variance = moments(samples.to_numpy(), weights)
-        lower, upper = quantiles(samples.to_numpy(), weights, np.array([0.025, 0.975]))
-        ensemble = self.inferred or self.ensemble
-        # Under the prior these bins are equally full. Two sharp peaks far apart show here, but not in the variance.
-        bins = np.array([np.histogram(special.ndtr(z), 16, (0, 1), weights=weights)[0] for z in ensemble.standard.T])
-        is_moved = (np.diag(ensemble.covariance) < 1 - UNDETERMINED) | (
-            special.xlogy(bins, 16 * bins).sum(axis=1) > 0.08
-        )
-        columns = {"mean": mean, "std": np.sqrt(variance), "lower": lower, "upper": upper, "determined": is_moved}
-        return pd.DataFrame({"name": list(samples), **columns})
+    @cached_property
+    def _fit(self) -> pd.DataFrame:
+        return fit_table(self._likelihood, self.ensemble)
+
+    def predict_measurements(self, points: Any) -> pd.DataFrame:
+        """For each measured name, the central 95% of its true value, and that of a new measurement."""
+        checked, likelihood = self.as_points(points), self._likelihood
+        measured = (series for series in likelihood.series if len(series.rows))
+        return pd.concat([predictive(likelihood, self.ensemble, each, checked) for each in measured], ignore_index=True)
 
     def log_likelihood(self, *values: float) -> float:
         """Of the measurements, at one value for each row of `parameters()`: the integrand of the model's evidence."""
-        if self.measurements is None:
-            raise InputError("the problem has no `data`, so there is no likelihood")
+        likelihood = self._likelihood
+        if self.problem.functions:
+            raise InputError("log_likelihood: it takes only numbers, and the problem has an unknown function")
         if len(values) != len(self.priors):
             raise InputError(f"log_likelihood: expected values of {', '.join(self.priors)}, received {len(values)}")
         standard = np.array([[prior.to_standard(value) for prior, value in zip(self.priors.values(), values)]])
-        return float(self._likelihood.log_likelihood(standard)[0])
+        return float(likelihood.log_likelihood(standard)[0])
 
     @cached_property
     def _likelihood(self) -> Likelihood:
-        assert self.measurements is not None
-        return Likelihood.near(self.family, self.measurements, self.ensemble.standard[self.ensemble.weights.argmax()])
+        if self.measurements is None:
+            raise InputError("the problem has no `data`, so nothing was measured")
+        return Likelihood.of([self.family], self.measurements).near(self.ensemble.standard[self._central])
 
     def state(self) -> State:
         parts = {"ensemble": self.ensemble, "measurements": self.measurements, "inferred": self.inferred}
@@ -213,4 +211,4 @@ class InputPosterior(Posterior):
         assert isinstance(family, Family)
         if "measurements" not in state:
             return cls(family, ensemble)
-        return cls(family, ensemble, Measurements(**state["measurements"]), Ensemble(**state["inferred"]))
+        return cls(family, ensemble, Measurements.of(**state["measurements"]), Ensemble(**state["inferred"]))

@@ -1,20 +1,24 @@
 """Solve over the parameters, then see whether the solver was precise enough and looked in the right place."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ucde.errors import InputError, SolveError
 from ucde.inputs.ensemble import even_points, moments, prior_ensemble
-from ucde.inputs.family import Bundle, Family, named
+from ucde.inputs.family import FEW_SOLVES, Bundle, Family, named
 from ucde.inputs.importance import WANTED_SIZE
-from ucde.inputs.inference import Inference, infer
-from ucde.inputs.measurements import Measurements
+from ucde.inputs.inference import Inference, infer, require_fit, require_peak
+from ucde.inputs.likelihood import Likelihood
+from ucde.inputs.parameters import WithParameters
+from ucde.inputs.peaks import Peaks, find_peaks, peaks_from
 from ucde.inputs.posterior import MOST_LOST, InputPosterior
+from ucde.inputs.study import Study
 from ucde.marginals import Array
 from ucde.neural.focus import Focus
+from ucde.problems.priors import declared_name, is_coefficient
 from ucde.problems.problem import Problem
 from ucde.report import Report
 
@@ -23,7 +27,10 @@ ROUNDS, MOVING_ROUNDS, SHRINKINGS = 4, 8, 2
 ERROR_TO_NOISE, ERROR_TO_SPREAD = 0.2, 0.3  # at which the numerics add 2% and 4% to a deviation
 RIM, RIM_SHARE = 0.85, 0.06  # of the focus's reach, and the part of a variance that may come from beyond it
 CHEAP_STEPS, FINE = 30, 1e-4  # a bundle that took fewer steps is made finer, for queries at given values
-CHEAP_POINTS = 5000  # up to which a network's draws cost next to nothing, so that more are taken
+CHEAP_POINTS, CHEAP_DRAWS = (
+    5000,
+    4,
+)  # up to so many, a quick solver's draws cost little, and so many times more are taken
 MARGIN = 1.25  # of a focus around a posterior
 
 Build = Callable[[Focus, float], Family]  # a solver for this range of the parameters, at this tolerance
@@ -38,70 +45,136 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Round:
+class Part:
+    """How one experiment fared in a round."""
+
     plan: Plan
     posterior: InputPosterior
-    inference: Inference | None
+    error_to_noise: float | None  # if there are measurements
     excess: float  # of the numerical error over what would be negligible
     numerical_share: float  # of the variance, for the worst unknown
     warnings: list[str]
     moved: Focus | None  # a better range, if this one was too small
 
-    def next_plan(self) -> Plan | None:
-        plan, tolerance = self.plan, self.plan.tolerance
+    def next_plan(self, refines: bool) -> Plan | None:
+        """With `refines`, a bundle that was cheap is made finer than it need be."""
+        plan, tolerance, error_to_noise = self.plan, self.plan.tolerance, self.error_to_noise
         report = self.posterior.family.report
         reached = report.metrics.get("stage1/estimated_error", tolerance)
-        is_cheap = 0 < len(report.curves.get("stage1/loss", ())) < CHEAP_STEPS and self.posterior.problem.is_ode
+        is_cheap = refines and 0 < len(report.curves.get("stage1/loss", ())) < CHEAP_STEPS
         if is_cheap and self.excess <= 1 and not self.moved and min(reached, tolerance) > max(3 * FINE, plan.tightest):
             return Plan(plan.focus, max(reached / 10, FINE), plan.tightest)
-        focus = self.moved or (focus_on(self.posterior) if self.inference else plan.focus)
+        focus = self.moved or (plan.focus if error_to_noise is None else focus_on(self.posterior))
         if self.excess > 1:
             tolerance = max(min(tolerance, reached * max(0.5 / self.excess, 0.01)), plan.tightest)
         # A solver that missed its tolerance gains nothing from a tighter one, but it does from a smaller range.
-        is_narrower = np.linalg.det(focus.factor) < 0.3 * np.linalg.det(plan.focus.factor)
+        is_narrower = np.linalg.slogdet(focus.factor)[1] < np.log(0.3) + np.linalg.slogdet(plan.focus.factor)[1]
         can_improve = is_narrower or (tolerance < plan.tolerance and reached <= plan.tolerance)
         if not (self.moved or (self.excess > 1 and can_improve)):
             return None
-        is_settled = self.inference is not None and self.inference.error_to_noise <= ERROR_TO_NOISE
+        is_settled = error_to_noise is not None and error_to_noise <= ERROR_TO_NOISE
         return Plan(focus, tolerance, plan.tightest, is_polish=is_settled and not self.moved)
 
 
-def run_rounds(
-    build: Build, plan: Plan, measurements: Measurements | None, seed: int, polish: Build | None = None
-) -> tuple[InputPosterior, Plan]:
-    """The posterior with its report, and the plan that gave it. `polish` builds for the rounds that matter less."""
-    if len(plan.focus.centre) > MAX_PARAMETERS:
-        raise InputError(f"parameters: the limit is {MAX_PARAMETERS} uncertain ones; fix those that matter least")
-    began, rounds = time.perf_counter(), [_play(build, plan, measurements, seed)]
-    while len(rounds) < (MOVING_ROUNDS if measurements else ROUNDS) and (following := rounds[-1].next_plan()):
+@dataclass(frozen=True)
+class Round:
+    parts: list[Part]
+    inference: Inference | None
+
+    @property
+    def excess(self) -> float:
+        return max(part.excess for part in self.parts)
+
+    @property
+    def has_moved(self) -> bool:
+        return any(part.moved for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """The lists have an entry for each experiment, or one if there are no measurements."""
+
+    builds: Sequence[Build]
+    study: Study | None
+    seed: int
+    polishes: Sequence[Build] = ()  # for the rounds that matter less
+
+    def run(self, plans: Sequence[Plan], scouted: Peaks | None = None) -> tuple[WithParameters, list[Plan]]:
+        """The posterior with its report, and the plans that gave it."""
+        began, shrinkings = time.perf_counter(), SHRINKINGS if self.study else 0
+        built = [_built(build, plan, shrinkings) for build, plan in zip(self.builds, plans)]
+        is_cut = scouted is None and any(own is not plan for (_, own), plan in zip(built, plans))
+        rounds = [self._play(built, scouted)]
+        while len(rounds) < (MOVING_ROUNDS if self.study else ROUNDS) and (played := self._following(rounds[-1])):
+            # A better range is worth some accuracy, and a posterior that has left the old range is worth any.
+            allowed = 1.0 if not rounds[-1].has_moved else np.inf if self.study else 1 / ERROR_TO_SPREAD
+            if played.excess > max(allowed, rounds[-1].excess):
+                break
+            rounds.append(played)
+        last = rounds[-1]
+        posterior = last.inference.posterior() if last.inference else last.parts[0].posterior
+        posterior.report = _report(last, is_chosen=plans[0].tolerance == plans[0].tightest)
+        if last.inference:
+            unsearched = frozenset(map(declared_name, posterior.problem.priors) if is_cut else ())
+            peaks = replace(last.inference.peaks, unresolved=last.inference.peaks.unresolved | unsearched)
+            replace(last.inference, peaks=peaks).conclude(posterior)
+        posterior.report.metrics |= {"inputs/rounds": len(rounds), "time/inputs": time.perf_counter() - began}
+        return posterior, [part.plan for part in last.parts]
+
+    def _following(self, last: Round) -> Round | None:
+        problem = last.parts[0].posterior.problem
+        plans = [part.next_plan(refines=problem.is_ode and len(last.parts) == 1) for part in last.parts]
+        if not any(plans):
+            return None
+        built = [(part.posterior.family, part.plan) for part in last.parts]
         try:
-            played = _play(polish if polish and following.is_polish else build, following, measurements, seed)
+            for number, plan in ((number, plan) for number, plan in enumerate(plans) if plan):
+                build = (self.polishes if plan.is_polish and self.polishes else self.builds)[number]
+                built[number] = _built(build, plan, SHRINKINGS if self.study and not plan.is_polish else 0)
+            earlier = last.inference.peaks if last.inference else None
+            is_open = earlier and isinstance(built[0][0], Bundle) and earlier.is_poor and not problem.is_ode
+            return self._play(built, None if is_open else earlier)
         except SolveError:
-            break
-        # A better range is worth some accuracy, and a posterior that has left the old range is worth any.
-        allowed = 1.0 if not rounds[-1].moved else np.inf if measurements else 1 / ERROR_TO_SPREAD
-        if played.excess > max(allowed, rounds[-1].excess):
-            break
-        rounds.append(played)
-    last = rounds[-1]
-    posterior, own = last.posterior, last.posterior.family.report
-    is_binding = last.excess > 1 or plan.tolerance == plan.tightest  # otherwise a missed tolerance is of no account
-    posterior.report = Report(dict(own.metrics), own.curves, list(own.warnings) if is_binding else [], own.steps)
-    posterior.report.warnings += last.warnings
-    if last.inference:
-        last.inference.conclude()
-    elif last.moved:
-        posterior.report.warnings.append(
+            return None
+
+    def _play(self, built: list[tuple[Family, Plan]], earlier: Peaks | None) -> Round:
+        rng, (family, plan) = np.random.default_rng([self.seed, 3]), built[0]
+        if sum(not is_coefficient(name) for name in family.problem.priors) > MAX_PARAMETERS:
+            raise InputError(f"parameters: the limit is {MAX_PARAMETERS} uncertain ones; fix those that matter least")
+        if self.study is None:
+            count = min(family.most_members, {1: 512, 2: 1024}.get(len(family.problem.priors), 2048))
+            return Round([_judged(plan, InputPosterior(family, prior_ensemble(plan.focus, count, rng)), None)], None)
+        families, plans = zip(*built)
+        likelihood, is_bundle = (
+            Likelihood.of(families, self.study.measurements, self.study.columns),
+            isinstance(family, Bundle),
+        )
+        peaks = earlier and peaks_from(likelihood, [mode.standard for mode in earlier.modes], earlier.unresolved)
+        if not (peaks and peaks.modes):
+            peaks = find_peaks(likelihood, [plan.focus for plan in plans], not is_bundle, rng)
+        require_peak(families, peaks)
+        if not is_bundle:  # only a bundle may fit better once it is trained elsewhere
+            require_fit(self.study, peaks)
+        is_cheap = family.most_solves > FEW_SOLVES and len(self.study.measurements.points) <= CHEAP_POINTS
+        inference = infer(self.study, peaks, rng, WANTED_SIZE * (CHEAP_DRAWS if is_cheap else 1))
+        return Round(list(map(_judged, plans, inference.parts, inference.errors_to_noise())), inference)
+
+
+def _report(last: Round, is_chosen: bool) -> Report:
+    """With the solver's figures of the experiment that fared worst."""
+    worst = max(last.parts, key=lambda part: part.excess)
+    own = worst.posterior.family.report
+    is_binding = worst.excess > 1 or is_chosen  # otherwise a missed tolerance is of no account
+    report = Report(dict(own.metrics), own.curves, list(own.warnings) if is_binding else [], own.steps)
+    report.warnings += [warning for part in last.parts for warning in part.warnings]
+    if worst.moved and not last.inference:
+        report.warnings.append(
             "the solution's variance comes from far out in the priors' tails, so `std` may be too small; "
             "`lower` and `upper` are not affected"
         )
-    posterior.report.metrics |= {
-        "inputs/members": len(posterior.values),
-        "inputs/numerical_share": last.numerical_share,
-        "inputs/rounds": len(rounds),
-        "time/inputs": time.perf_counter() - began,
-    }
-    return posterior, last.plan
+    report.metrics["inputs/members"] = len(worst.posterior.values)
+    report.metrics["inputs/numerical_share"] = max(part.numerical_share for part in last.parts)
+    return report
 
 
 def _built(build: Build, plan: Plan, shrinkings: int) -> tuple[Family, Plan]:
@@ -116,19 +189,8 @@ def _built(build: Build, plan: Plan, shrinkings: int) -> tuple[Family, Plan]:
     return _built(build, replace(plan, focus=Focus(plan.focus.centre, plan.focus.factor / 4)), shrinkings - 1)
 
 
-def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int) -> Round:
-    family, plan = _built(build, plan, SHRINKINGS if measurements and not plan.is_polish else 0)
-    rng = np.random.default_rng([seed, 3])
-    problem, inference, is_bundle = family.problem, None, isinstance(family, Bundle)
-    if measurements:
-        is_cheap = is_bundle and len(measurements.points) <= CHEAP_POINTS
-        inference = infer(family, measurements, plan.focus, rng, WANTED_SIZE * (4 if is_cheap else 1))
-        if not is_bundle:  # only a bundle may fit better once it is trained elsewhere
-            inference.require_fit()
-        posterior = inference.posterior
-    else:
-        count = min(family.most_members, {1: 512, 2: 1024}.get(len(problem.priors), 2048))
-        posterior = InputPosterior(family, prior_ensemble(plan.focus, count, rng))
+def _judged(plan: Plan, posterior: InputPosterior, error_to_noise: float | None) -> Part:
+    problem = posterior.problem
     points = probes(problem)
     warnings = _lost_members(posterior)
     mean, inputs, numerics = posterior.variances(points)
@@ -138,13 +200,14 @@ def _play(build: Build, plan: Plan, measurements: Measurements | None, seed: int
     excess /= ERROR_TO_SPREAD
     with np.errstate(invalid="ignore"):
         share = np.nan_to_num(numerics.mean(axis=0) / ((inputs + numerics).mean(axis=0) + floor), nan=1.0).max()
-    if inference is None:
-        moved = _towards_tails(posterior, plan.focus, points, inputs > 10 * numerics + floor)
-        return Round(plan, posterior, None, excess, float(share), warnings, moved)
+    if error_to_noise is None:  # a function's many coefficients put most draws near the rim
+        matters = (inputs > 10 * numerics + floor) & (not problem.functions)
+        moved = _towards_tails(posterior, plan.focus, points, matters)
+        return Part(plan, posterior, None, excess, float(share), warnings, moved)
     radii = np.linalg.norm(plan.focus.whitened(posterior.ensemble.standard[:, : len(problem.priors)]), axis=1)
-    has_left = is_bundle and posterior.ensemble.weights @ (radii > plan.focus.reach) > 0.01
-    excess = max(excess, inference.error_to_noise / ERROR_TO_NOISE)
-    return Round(plan, posterior, inference, excess, float(share), warnings, focus_on(posterior) if has_left else None)
+    has_left = isinstance(posterior.family, Bundle) and posterior.ensemble.weights @ (radii > plan.focus.reach) > 0.01
+    excess, moved = max(excess, error_to_noise / ERROR_TO_NOISE), focus_on(posterior) if has_left else None
+    return Part(plan, posterior, error_to_noise, excess, float(share), warnings, moved)
 
 
 def probes(problem: Problem) -> Array:

@@ -1,7 +1,6 @@
 """From a problem file's plain data to a checked Problem."""
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ import sympy
 from ucde.errors import InputError
 from ucde.problems.anchors import read_anchor
 from ucde.problems.conditions import check_conditions, is_anchor, settle_conditions
+from ucde.problems.data import read_data, with_frame_as_text
 from ucde.problems.definitions import read_definitions, read_quantities
 from ucde.problems.divergence import Divergence, expanded
 from ucde.problems.fields import (
@@ -20,13 +20,12 @@ from ucde.problems.fields import (
     read_interval,
     read_list,
     read_mapping,
-    read_number,
     read_parameters,
 )
 from ucde.problems.flux_unknowns import with_flux_unknowns
 from ucde.problems.materials import with_materials
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
-from ucde.problems.problem import Box, DataSource, Problem, Relation
+from ucde.problems.problem import Box, Problem, Relation
 from ucde.problems.ranges import require_known_arguments_in_range
 from ucde.problems.scope import Parsed, Scope
 from ucde.problems.shapes.checks import check_boundary
@@ -57,6 +56,7 @@ MAX_UNKNOWNS = 5_000
 
 def build_problem(source: Mapping[str, Any]) -> Problem:
     check_keys(source, KEYS, REQUIRED, "the problem")
+    source = with_frame_as_text(source)
     try:
         source = json.loads(json.dumps({key: source[key] for key in source if key != "exact"}, default=_as_plain))
     except (TypeError, ValueError, RecursionError) as error:
@@ -81,7 +81,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         equations=relations,
         conditions=given,
         guess=read_functions(source.get("guess"), "guess", scope),
-        data=_read_data(source.get("data"), scope),
+        data=read_data(source.get("data"), scope, parameters),
         source=source,
         boundaries=tuple(scope.boundaries),
         shaped=shape.axes,
@@ -204,24 +204,6 @@ def _read_conditions(texts: list[Any], scope: Scope) -> tuple[Relation, ...]:
     if len(scope.variables) == 1 and (partial := [each for each in conditions if each.part is not None]):
         raise InputError(f"condition `{partial[0].text:.70}`: an ODE's condition holds at a point; remove its `where`")
     return conditions
-
-
-def _read_data(entry: Any, scope: Scope) -> DataSource | None:
-    if entry is None:
-        return None
-    data = read_mapping(entry, "data", "{file: observed.csv, noise: 0.02}")
-    check_keys(data, ("file", "noise"), ("file",), "data")
-    noise = data.get("noise")
-    by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(scope.unknowns, noise)
-    check_keys(by_name, scope.unknowns, (), "data.noise")
-    constants = replace(scope, variables=(), unknowns=(), definitions={})
-    levels = tuple(
-        None if by_name.get(name) in (None, "unknown") else read_number(by_name[name], "data.noise", constants)
-        for name in scope.unknowns
-    )
-    if min((level for level in levels if level is not None), default=math.inf) <= 0:
-        raise InputError("data.noise: a deviation must be positive; leave it out to have it inferred")
-    return DataSource(str(data["file"]), levels)
 
 
 def _check_equations(equations: tuple[Relation, ...], scope: Scope) -> None:

@@ -21,7 +21,7 @@ def state_terms(problem: Problem) -> tuple[Term, ...]:
     return tuple(Term(i, (n,)) for i, (order,) in enumerate(problem.orders.tolist()) for n in range(order))
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def _conditions_on_state(problem: Problem) -> tuple[list[sympy.Symbol], list[sympy.Expr], np.ndarray]:
     assert problem.start is not None
     columns = {term.moved(Place(0, problem.start)): i for i, term in enumerate(state_terms(problem))}
@@ -37,11 +37,27 @@ def initial_state(problem: Problem, parameters: np.ndarray | None = None) -> np.
     return _initial_state(problem, tuple(values)).copy()
 
 
-@lru_cache(maxsize=16)
+def initial_states(problem: Problem, parameters: np.ndarray) -> np.ndarray:
+    """For rows of parameters at once. NaN unless each value is given by a linear condition of its own."""
+    symbols, expressions, (rows, columns) = _conditions_on_state(problem)
+    size, states = len(symbols), np.full((len(parameters), len(symbols)), np.nan)
+    if len(rows) == len(set(columns)) == size and _is_linear(problem):
+        results = evaluate(expressions, [*symbols, *problem.parameter_symbols], [*np.zeros(size), *parameters.T])
+        with np.errstate(all="ignore"):
+            states[:, columns] = -results[:, rows] / results[:, size:]
+    return states
+
+
+@lru_cache(maxsize=256)
+def _is_linear(problem: Problem) -> bool:
+    symbols, expressions, _ = _conditions_on_state(problem)
+    return not any(slope.free_symbols & set(symbols) for slope in expressions[len(symbols) :] if not slope.is_number)
+
+
+@lru_cache(maxsize=256)
 def _initial_state(problem: Problem, values: tuple[float, ...]) -> np.ndarray:
     symbols, expressions, positions = _conditions_on_state(problem)
-    size = len(symbols)
-    linear = not any(slope.free_symbols & set(symbols) for slope in expressions[size:] if not slope.is_number)
+    size, linear = len(symbols), _is_linear(problem)
     state = np.zeros(size) if linear else np.ones(size)
     for _ in range(200):
         results = evaluate(expressions, [*symbols, *problem.parameter_symbols], [*state, *values])
@@ -66,7 +82,7 @@ def _newton_step(residuals: np.ndarray, slopes: np.ndarray, positions: np.ndarra
         return None
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def explicit_form(problem: Problem) -> tuple[sympy.Expr, ...] | None:
     """Each unknown's highest derivative in terms of the lower ones, or None if the equations are implicit."""
     highest = [Term(i, (order,)).symbol for i, (order,) in enumerate(problem.orders.tolist())]

@@ -6,6 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
+COEFFICIENT = "#"  # no declared name can hold it
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -22,3 +24,13 @@ class Prior:
     def to_standard(self, value: Any) -> np.ndarray:
         z = ((np.log(value) if self.family == "lognormal" else np.asarray(value)) - self.location) / self.scale
         return special.ndtri(z) if self.family == "uniform" else z
+
+
+def declared_name(name: str) -> str:
+    """The function f of its coefficient f#3. Any other parameter is its own."""
+    return name.partition(COEFFICIENT)[0]
+
+
+def is_coefficient(name: str) -> bool:
+    """An experiment's label may follow, in square brackets."""
+    return COEFFICIENT in name.partition("[")[0]

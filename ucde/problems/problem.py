@@ -13,6 +13,7 @@ from ucde.problems.scope import Flux
 from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, variable_symbol
 
 if TYPE_CHECKING:
+    from ucde.problems.data import DataSource
     from ucde.problems.shapes.geometry import Geometry
 
 Box = tuple[tuple[float, float], ...]
@@ -49,14 +50,6 @@ class Anchor:
     point: tuple[float, ...] | None
 
 
-@dataclass(frozen=True)
-class DataSource:
-    """Where the measurements are. `noise` is the deviation for each unknown, or None where it is to be inferred."""
-
-    file: str
-    noise: tuple[float | None, ...]
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """It holds no `exact`: a solver cannot see the answer."""
@@ -70,7 +63,7 @@ class Problem:
     equations: tuple[Relation, ...]
     conditions: tuple[Relation, ...]
     guess: Mapping[int, sympy.Expr]  # by unknown
-    data: DataSource | None
+    data: "DataSource | None"
     source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
     is_surveyed: bool = False  # whoever posed it has ruled out narrow features along the solution
     quantities: Mapping[str, sympy.Expr] = field(default_factory=dict)  # in which every term is a `Reading`
@@ -78,6 +71,7 @@ class Problem:
     shaped: frozenset[int] = frozenset()  # the axes on which the shape depends
     geometry: "Geometry | None" = None  # if there is a shape, a curved interface, or a condition on part of a side
     anchors: tuple[Anchor, ...] = ()
+    functions: tuple[str, ...] = ()  # the unknown ones, whose coefficients are among the `priors`
 
     @property
     def space(self) -> tuple[int, ...]:

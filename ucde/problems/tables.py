@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -27,12 +28,12 @@ Row = tuple[int, list[str]]  # a line's number and its cells
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class Wanted:
     required: list[str]
     optional: list[str]
     ignore_others: bool
     unread: list[str]
-    dates: Dates | None
+    remedy: str = "remove it"  # for a column of numbers that matches no name
 
     @cached_property
     def names(self) -> list[str]:
@@ -57,13 +58,20 @@ def read_table(
 ) -> pd.DataFrame:
     """The named columns as floats, indexed by line number. Cells of `optional` columns may be empty, and are NaN.
 
-    With no names, every column is read and required. A column that matches no name is refused unless `ignore_others`.
+    With no names, every column is read and required. Numbers that match no name are refused unless `ignore_others`.
     A heading may differ from its name in case, unless it is among `unread`, the names that mean something else.
     With `dates`, the first of the `required` columns that does not begin with a number holds dates.
     """
+    with blamed_on_file(path):
+        wanted = Wanted(list(required), list(optional), ignore_others, list(unread))
+        cells = read_cells(read_text(path), wanted)
+        return cells.numbers(list(required if wanted.names else cells.table), dates)
+
+
+@contextmanager
+def blamed_on_file(path: str | Path) -> Iterator[None]:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-        return _parse(text, _Wanted(list(required), list(optional), ignore_others, list(unread), dates))
+        yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeError:
@@ -72,12 +80,35 @@ def read_table(
         raise InputError(f"{path}: {error}") from None
 
 
-def _parse(text: str, wanted: _Wanted) -> pd.DataFrame:
+def read_text(path: str | Path) -> str:
+    return Path(path).read_text(encoding="utf-8-sig")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The wanted columns as text, indexed by line number."""
+
+    table: pd.DataFrame
+    delimiter: str
+
+    def numbers(self, required: list[str], dates: Dates | None = None) -> pd.DataFrame:
+        columns = {str(name): cells for name, cells in self.table.items()}
+        if dates is None:
+            return _numbers(columns, required, self.delimiter)
+        is_dated = (not re.fullmatch(NUMERIC, columns[name].iloc[0]) for name in required)
+        dated = next(compress(required, is_dated), required[0])
+        times = dates.elapsed(columns.pop(dated), dated)
+        return _numbers(columns, required, self.delimiter).assign(**{dated: times})[list(self.table)]
+
+
+def read_cells(text: str, wanted: Wanted) -> Cells:
     delimiter, start, header = _find_header(text, wanted)
     if not wanted.names:
         wanted = replace(wanted, required=[cell.strip() for cell in header if cell.strip()])
-    columns = _columns(header, wanted)
     rows = [(line, cells) for line, cells in _rows(text, delimiter) if line > start and cells != header]
+    columns = _columns(header, wanted, rows)
+    if len(rows) > 1 and _holds_units(rows[0][1], list(columns.values())):
+        del rows[0]
     if not rows:
         raise InputError("there are no rows below the header")
     width = max(index for index, cell in enumerate(header) if cell.strip()) + 1
@@ -87,16 +118,19 @@ def _parse(text: str, wanted: _Wanted) -> pd.DataFrame:
                 f"line {line} has more cells than the header; name every column, and write decimals with a point"
             )
     lines = pd.Index([line for line, _ in rows], name="line")
-    cells_by_name = {
-        name: pd.Series([cells[index] if index < len(cells) else "" for _, cells in rows], lines, object)
-        for name, index in columns.items()
-    }
-    if wanted.dates is None:
-        return _numbers(cells_by_name, wanted.required, delimiter)
-    is_dated = (not re.fullmatch(NUMERIC, cells_by_name[name].iloc[0]) for name in wanted.required)
-    dated = next(compress(wanted.required, is_dated), wanted.required[0])
-    times = wanted.dates.elapsed(cells_by_name.pop(dated), dated)
-    return _numbers(cells_by_name, wanted.required, delimiter).assign(**{dated: times})[list(columns)]
+    by_name = {name: [_cell(cells, index) for _, cells in rows] for name, index in columns.items()}
+    return Cells(pd.DataFrame(by_name, lines, dtype=object), delimiter)
+
+
+def _cell(cells: list[str], index: int) -> str:
+    return cells[index] if index < len(cells) else ""
+
+
+def _holds_units(cells: list[str], wanted: list[int]) -> bool:
+    """A row such as `h, mg/L`. Its first wanted cell has no digit, so it is neither a date nor a mistyped number."""
+    own = [_cell(cells, index) for index in wanted]
+    has_number = any(re.fullmatch(NUMERIC, cell) for cell in own)
+    return len(own) > 1 and not has_number and not re.search(r"\d", own[0])
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:
@@ -107,7 +141,7 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _find_header(text: str, wanted: _Wanted) -> tuple[str, int, list[str]]:
+def _find_header(text: str, wanted: Wanted) -> tuple[str, int, list[str]]:
     """The delimiter, line and cells of the header, which may stand below a title."""
     head = "\n".join(text.split("\n", MAX_PREAMBLE + 2)[: MAX_PREAMBLE + 2])
     candidates = []
@@ -130,22 +164,29 @@ def _find_header(text: str, wanted: _Wanted) -> tuple[str, int, list[str]]:
     return max(candidates)[1]
 
 
-def _columns(header: list[str], wanted: _Wanted) -> dict[str, int]:
+def _columns(header: list[str], wanted: Wanted, rows: list[Row]) -> dict[str, int]:
     names, found = wanted.names, {}
     for index, (cell, name) in enumerate(zip(header, wanted.match(header))):
         if name in found:
             raise InputError(f"the column {name!r} occurs twice; keep one")
         if name is not None:
             found[name] = index
-        elif cell.strip() and not wanted.ignore_others:
+        elif cell.strip() and not wanted.ignore_others and not _holds_remarks([_cell(row, index) for _, row in rows]):
             raise InputError(
-                f"the column {cell.strip()!r} matches no name; rename it to one of {', '.join(names)}, or remove it"
+                f"the column {cell.strip()!r} matches no name; "
+                f"rename it to one of {', '.join(names):.200}, or {wanted.remedy}"
             )
     if missing := [name for name in wanted.required if name not in found]:
         raise InputError(
             f"there is no column {missing[0]!r} among {', '.join(map(str.strip, header))[:80]}; add or rename one"
         )
     return {name: found[name] for name in names if name in found}
+
+
+def _holds_remarks(cells: list[str]) -> bool:
+    """Mostly text or nothing, so that it cannot be a misspelt column of numbers."""
+    filled = [cell for cell in cells if cell.strip().lower() not in EMPTY]
+    return 2 * sum(bool(re.fullmatch(NUMERIC, cell.strip().lstrip("<>=≤≥"))) for cell in filled) < max(len(filled), 1)
 
 
 def _numbers(columns: dict[str, pd.Series], required: list[str], delimiter: str) -> pd.DataFrame:
@@ -194,6 +235,10 @@ def _column(name: str, cells: pd.Series, decimal: str, required: bool) -> pd.Ser
         if re.fullmatch(rf"[-+]?\d*[{group}]\d+", cells[line]):
             cause = f"holds {cells[line]!r}, while others mark decimals with {decimal!r}"
         is_date = re.match(r"\d+[-/.]\d+[-/.]\d", cells[line])
-        remedy = "give dates as numbers, or for a table add `dates`" if is_date else "correct it or remove the row"
+        remedy = (
+            "give dates as numbers, or under a table or `data` add `dates`"
+            if is_date
+            else "correct it or remove the row"
+        )
         raise InputError(f"line {line}: the cell for {name!r} {cause}; {remedy}")
     return values

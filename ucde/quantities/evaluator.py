@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 import sympy
 
+from ucde.functions import Drawable
 from ucde.marginals import Array
-from ucde.posterior import Posterior
 from ucde.problems import functionals
 from ucde.problems.breaks import distinct, jumps
 from ucde.problems.compiled import evaluate
@@ -54,7 +54,7 @@ class _Sweep:
 class Evaluator:
     """Results are (rows, batch), or have one row where all functions agree. Row 0 is the central function's."""
 
-    def __init__(self, posterior: Posterior, count: int, seed: int, given: tuple[float, ...] = ()) -> None:
+    def __init__(self, posterior: Drawable, count: int, seed: int, given: tuple[float, ...] = ()) -> None:
         """A posterior that is conditional on uncertain parameters is `given` their values."""
         self.posterior, self.problem, self.seed, self.given = posterior, posterior.problem, seed, given
         self.functions, self.rows = posterior.functions(count, seed), 1 + count

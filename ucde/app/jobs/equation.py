@@ -31,12 +31,12 @@ class EquationJob(Job):
         exact_solution(source, problem)
         if problem.data is None:
             return describe(problem)
-        from ucde.inputs.measurements import read_measurements
+        from ucde.app.jobs.fits import describe_study
+        from ucde.inputs.study import read_study
 
-        found = read_measurements(problem)
-        assert found is not None
-        measured = ", ".join(problem.unknowns[index] for index in sorted(set(found.unknowns.tolist())))
-        return [*describe(problem), f"{len(found.values):,} measurements of {measured:.200} from {problem.data.file}"]
+        study = read_study(problem)
+        assert study is not None
+        return [*describe(problem), *describe_study(study)]
 
     def compute(self, source: Source, settings: dict[str, Any], observer: Observer, folder: Path) -> "Posterior":
         posterior = self.posterior(source, settings, observer, folder.parent)
@@ -55,6 +55,13 @@ class EquationJob(Job):
         from ucde.evaluation.scores import band_warnings, first_stage_scores, scores
         from ucde.evaluation.survey import survey_solution
 
+        if result.problem.data and result.problem.data.by:
+            from ucde.app.jobs.fits import report_experiments
+            from ucde.inputs.experiments import Experiments
+
+            assert isinstance(result, Experiments)
+            report_experiments(result, outcome)
+            return
         reference = None
         with outcome.attempt("the reference solution"):
             reference = reference_solution(source, result)
@@ -72,12 +79,13 @@ class EquationJob(Job):
         if not result.problem.priors:
             outcome.draw(lambda: solution_figures(result, reference, survey))
             return
+        from ucde.app.jobs.fits import report_fit
         from ucde.evaluation.parameter_figures import with_measurements
         from ucde.inputs.posterior import InputPosterior
 
         assert isinstance(result, InputPosterior)
         if result.measurements:
-            outcome.write_table("parameters", result.parameters())
+            report_fit(result, outcome)
         outcome.write_table("variance", result.variance_split(survey.points))
         outcome.draw(lambda: with_measurements(solution_figures(result, reference, survey), result))
 
