@@ -29,6 +29,8 @@ TIGHTEST_SOLVE, TIGHTEST_BUNDLE = 1e-11, 1e-7
 ROUGH_BUDGET = 10.0  # of a bundle that only has to show where the posterior is
 POLISH_BUDGET = 10.0  # of an ODE's bundle that is to improve on one that already serves
 MOST_BUNDLED = 12  # uncertain parameters
+# A bundle's tolerance holds at the rim of its range. Each of many starts this much looser, and only some need more.
+HOPEFUL = 10.0
 SCOUTING_DRAWS = 150  # effective
 
 Train = Callable[[TrainSettings, Focus, Problem], Posterior]
@@ -60,7 +62,7 @@ def train_uncertain(problem: Problem, settings: TrainSettings, train: Train) -> 
     focuses, tolerance = [Focus.of_priors(problem)] * len(_experiments(problem, study)), _first_tolerance(problem)
     if scouted:
         focuses = list(map(focus_on, scouted.parts))
-        tolerance = max(min(tolerance, _needed_tolerance(scouted)), TIGHTEST_BUNDLE)
+        tolerance = max(min(tolerance, _needed_tolerance(scouted) * (1 if len(focuses) == 1 else HOPEFUL)), TIGHTEST_BUNDLE)
     plans = [Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE) for focus in focuses]
     bundled = partial(_bundled, problem, settings, plans, study, scouted.peaks if scouted else None)
     if study and (outputs := output_equations(problem)):

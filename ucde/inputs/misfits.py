@@ -91,7 +91,8 @@ def noise_advice(likelihood: Likelihood, mode: Mode) -> list[str]:
 
 
 def _grows(scores: Array, sizes: Array, values: Array) -> bool:
-    """Scores far below one are no noise, but the solver's error on exact values."""
+    """Scores far below one are no noise, but the solver's error on exact values. A zero is often just typed in."""
+    scores, sizes = scores[values != 0], sizes[values != 0]
     if not sizes.any() or (values < 0).any() or not np.mean(scores**2) > 0.01:
         return False
     scales = sizes / sizes.max() + FLOORS

@@ -157,7 +157,10 @@ class Rounds:
             require_fit(self.study, peaks)
         is_cheap = family.most_solves > FEW_SOLVES and len(self.study.measurements.points) <= CHEAP_POINTS
         inference = infer(self.study, peaks, rng, WANTED_SIZE * (CHEAP_DRAWS if is_cheap else 1))
-        return Round(list(map(_judged, plans, inference.parts, inference.errors_to_noise())), inference)
+        parts = list(map(_judged, plans, inference.parts, errors := inference.errors_to_noise()))
+        if is_bundle and len(parts) > 1:  # to sharpen the predictions of each would cost many times the fit
+            parts = [replace(part, excess=error / ERROR_TO_NOISE) for part, error in zip(parts, errors)]
+        return Round(parts, inference)
 
 
 def _report(last: Round, is_chosen: bool) -> Report:
