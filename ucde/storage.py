@@ -25,6 +25,7 @@ KINDS = {
     "experiments": "ucde.inputs.experiments:Experiments",
     "bundle": "ucde.inputs.family:Bundle",
     "outputs": "ucde.inputs.outputs:WithOutputs",
+    "retrained": "ucde.inputs.retrained:Retrained",
     "solutions": "ucde.inputs.family:Solutions",
     "filter": "ucde.filters.posterior:FilterPosterior",
     "residual": "ucde.uncertainty.residual:ResidualPosterior",

@@ -12,6 +12,7 @@ from ucde.filters.kernels.jit import aligned
 from ucde.marginals import Array
 from ucde.problems.functions import atan2, gate
 from ucde.problems.interpolation import Lookup
+from ucde.problems.random_fields import Realisation
 from ucde.problems.symbols import variable_symbol
 
 FIXED, TIMED, MOVING = range(3)  # what a register depends on: constants, the variable too, or an input
@@ -106,6 +107,8 @@ class _Builder:
             return self._product(sympy.Mul.make_args(expression), time)
         if isinstance(expression, atan2):
             return self.convert(expression.by_half_angle, time)
+        if isinstance(expression, Realisation):
+            return self.convert(expression.written_out, time)
         if isinstance(expression, Lookup):
             return self._looked_up(expression, time)
         name, first = type(expression).__name__, self.convert(expression.args[0], time)

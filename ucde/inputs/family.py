@@ -1,7 +1,7 @@
 """The solution as a function of the uncertain parameters: all that propagation and inference ask of a solver."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
@@ -10,7 +10,9 @@ import numpy as np
 from ucde.errors import SolveError, UcdeError
 from ucde.functions import Functions
 from ucde.marginals import Array, Marginals, Normal
+from ucde.neural.focus import from_standard
 from ucde.posterior import Posterior, State
+from ucde.problems.linearity import is_affine
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 from ucde.settings.solve import SolveSettings
@@ -47,6 +49,16 @@ class Family(Posterior):
     def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         """`derivatives` by the fastest way. The likelihood counts any difference between the two as error."""
         return self.derivatives(points, values, terms)
+
+    def superposed(self, solved: Callable[[Array], Array], values: Array) -> Array:
+        """For an affine problem: from the members at the priors' medians, and one deviation away along each."""
+        corners = self._corners
+        found, weights = solved(corners), (values - corners[0]) / np.diag(corners[1:] - corners[0])
+        return found[0] + np.tensordot(weights, found[1:] - found[0], axes=1)
+
+    @cached_property
+    def _corners(self) -> Array:
+        return from_standard(self.problem, np.eye(len(self.problem.priors) + 1)[:, 1:])
 
     @cached_property
     def joins(self) -> Sequence[Array]:
@@ -119,6 +131,12 @@ def pairs(points: Array, values: Array) -> Array:
     return np.hstack([np.tile(points, (len(values), 1)), np.repeat(values, len(points), axis=0)])
 
 
+def by_values(points: Array, axes: int) -> Iterator[tuple[Array, Array]]:
+    """Each distinct row of parameters among the points, and which points have it."""
+    distinct, index = np.unique(points[:, axes:], axis=0, return_inverse=True)
+    return ((values, index.ravel() == number) for number, values in enumerate(distinct))
+
+
 class Solutions(Family):
     """The Gauss-Markov solver, run once for each member."""
 
@@ -151,7 +169,10 @@ class Solutions(Family):
     @property
     def most_members(self) -> int:
         size = self.central.path.states.nbytes if self.central else 1
-        return min(max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS), 2048)
+        return min(
+            max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS),
+            1024 if self.problem.functions else 2048,
+        )
 
     @cached_property
     def batches(self) -> "Batches | None":
@@ -159,11 +180,17 @@ class Solutions(Family):
 
         return Batches.like(self.solver, self.central) if self.central else None
 
+    @cached_property
+    def _superposes(self) -> bool:
+        return bool(self.problem.functions) and is_affine(self.problem)
+
     @property
     def most_solves(self) -> int:
-        return MANY_SOLVES if self.batches else FEW_SOLVES
+        return MANY_SOLVES if self._superposes or self.batches else FEW_SOLVES
 
     def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        if self._superposes:
+            return self.superposed(lambda corners: self.derivatives(points, corners, terms), values)
         if self.batches is None:
             return self.derivatives(points, values, terms)
         found = self.batches(points[:, 0], self.problem.parameter_values(values), terms)
@@ -203,12 +230,11 @@ class Solutions(Family):
         return np.array([member.marginals(points).std if member else lost for member in map(self.member, values)])
 
     def _groups(self, points: Array) -> "list[tuple[FilterPosterior, Array, Array]]":
-        distinct, index = np.unique(points[:, 1:], axis=0, return_inverse=True)
         groups = []
-        for number, values in enumerate(distinct):
+        for values, rows in by_values(points, 1):
             if (member := self.member(values)) is None:
                 raise SolveError(f"at {named(self.problem, values)}: {self.failure}")
-            groups.append((member, values, index == number))
+            groups.append((member, values, rows))
         return groups
 
     def marginals(self, points: Array) -> Normal:

@@ -15,6 +15,7 @@ FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 768, 256, 64, 6
 WANTED_SIZE = 600  # effective
 HEAVIEST = 5.0  # the largest weight, times that size
 DRAWS_PER_WANTED = 40
+PILOT_DRAWS, EVEN = 32, 0.8  # the second is the share of the draws that a normal must keep effective
 RADIUS = 0.3  # of a local component along a ridge, in deviations of the prior
 
 
@@ -73,6 +74,21 @@ def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, 
         for _ in range(LOCAL_COMPONENTS):
             _cover_heaviest(mixture, modes[0].steps, scale * LOCAL_DRAWS)
     return mixture
+
+
+def as_normal(
+    likelihood: Likelihood, mode: Mode, count: int, rng: np.random.Generator
+) -> tuple[Ensemble, float] | None:
+    """Even draws from the peak's own normal and the log evidence, if their weights show that to be the posterior."""
+    scores, factor = special.ndtri(even_points(count, len(mode.standard), rng)), mode.factor()
+    standard, log_weights = mode.standard + scores @ factor.T, np.empty(0)
+    for rows in np.split(np.arange(count), [PILOT_DRAWS]):
+        log_normals = -(scores[rows] ** 2 + np.log(2 * np.pi)).sum(axis=1) / 2 - np.linalg.slogdet(factor)[1]
+        log_weights = np.r_[log_weights, likelihood.log_joint(standard[rows]) - log_normals]
+        ensemble = Ensemble.of(standard[: len(log_weights)], log_weights)
+        if not ensemble.effective_size >= EVEN * len(log_weights):
+            return None
+    return ensemble, float(special.logsumexp(log_weights) - np.log(count))
 
 
 def _cover_heaviest(mixture: Mixture, steps: Array, count: int) -> None:

@@ -10,7 +10,7 @@ from ucde.inputs.chains import sample_chains
 from ucde.inputs.ensemble import Ensemble
 from ucde.inputs.experiments import Experiments
 from ucde.inputs.family import Family
-from ucde.inputs.importance import WANTED_SIZE, sample
+from ucde.inputs.importance import WANTED_SIZE, as_normal, sample
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.misfits import impossible, misfits, noise_advice
 from ucde.inputs.modes import Mode
@@ -20,6 +20,7 @@ from ucde.inputs.remarks import remarks
 from ucde.inputs.study import Study
 from ucde.marginals import Array
 from ucde.problems.priors import is_coefficient
+from ucde.quantities.estimates import ODE_MEMBERS
 from ucde.report import PARAMETERS, QUANTITY_COLUMNS
 
 FEWEST_DRAWS = 100  # effective
@@ -125,11 +126,14 @@ def infer(study: Study, peaks: Peaks, rng: np.random.Generator, wanted: int) -> 
     likelihood, modes, log_evidence = peaks.likelihood, peaks.modes, None
     if any(misfit.is_gross for misfit in misfits(likelihood, modes[0])):
         wanted = WANTED_SIZE // 8  # only to show where to look next
+    normal_draws = min(likelihood.families[0].most_members, ODE_MEMBERS)  # so that predictions can take them all
     if len(modes[0].standard) <= MOST_WEIGHED and not study.problem.functions:
         mixture = sample(likelihood, modes, rng, wanted)
         draws, size, log_evidence = mixture.ensemble, mixture.ensemble.effective_size, mixture.log_evidence
+    elif len(modes) == 1 and (normal := as_normal(likelihood, modes[0], normal_draws, rng)):
+        draws, size, log_evidence = normal[0], normal[0].effective_size, normal[1]
     else:
-        draws, size = sample_chains(likelihood, modes, rng, min(wanted, 2 * WANTED_SIZE))
+        draws, size = sample_chains(likelihood, modes, rng, wanted // min(len(likelihood.families), 2))
     return Inference(study, peaks, draws, _parts(likelihood, draws), size, log_evidence)
 
 

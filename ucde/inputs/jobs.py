@@ -9,14 +9,14 @@ import numpy as np
 
 from ucde.errors import InputError, SolveError, UcdeError
 from ucde.inputs.experiments import Experiments
-from ucde.inputs.family import Bundle, Solutions
-from ucde.inputs.inference import Inference, infer, require_fit, require_peak
+from ucde.inputs.family import FEW_SOLVES, Bundle, Solutions
+from ucde.inputs.inference import infer, require_fit, require_peak
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.outputs import WithOutputs, output_equations, without
 from ucde.inputs.parameters import WithParameters
 from ucde.inputs.peaks import Peaks, find_peaks
 from ucde.inputs.posterior import InputPosterior
-from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, Rounds, focus_on
+from ucde.inputs.rounds import ERROR_TO_NOISE, Plan, Rounds, focus_around, focus_on
 from ucde.inputs.study import Study, read_study
 from ucde.neural.focus import Focus
 from ucde.posterior import Posterior
@@ -31,6 +31,7 @@ POLISH_BUDGET = 10.0  # of an ODE's bundle that is to improve on one that alread
 MOST_BUNDLED = 12  # uncertain parameters
 # A bundle's tolerance holds at the rim of its range. Each of many starts this much looser, and only some need more.
 HOPEFUL = 10.0
+RETRAINED_TOLERANCES = {1: 1e-5, 2: 1e-4, 3: 1e-3}  # to start from, by the number of variables
 SCOUTING_DRAWS = 150  # effective
 
 Train = Callable[[TrainSettings, Focus, Problem], Posterior]
@@ -56,15 +57,22 @@ def solve_uncertain(problem: Problem, settings: SolveSettings) -> WithParameters
 def train_uncertain(problem: Problem, settings: TrainSettings, train: Train) -> WithParameters:
     """Parameters are inferred with the residual's error estimate. The chosen method then gives the numerical band."""
     study = read_study(problem)
+    focuses, tolerance = [Focus.of_priors(problem)] * len(_experiments(problem, study)), _first_tolerance(problem)
+    if problem.functions:
+        return _retrained(problem, settings, focuses, study, None)
     if len(problem.priors) > MOST_BUNDLED:
         raise InputError(f"a network takes at most {MOST_BUNDLED} uncertain parameters; use `ucde solve`, or fix some")
-    scouted = _scouted(study, settings.seed) if study and problem.is_ode else None
-    focuses, tolerance = [Focus.of_priors(problem)] * len(_experiments(problem, study)), _first_tolerance(problem)
-    if scouted:
-        focuses = list(map(focus_on, scouted.parts))
-        tolerance = max(min(tolerance, _needed_tolerance(scouted) * (1 if len(focuses) == 1 else HOPEFUL)), TIGHTEST_BUNDLE)
+    rng = np.random.default_rng([settings.seed, 4])
+    scouted = _scouted(study, rng) if study and problem.is_ode else None
+    if study and scouted:
+        if len(focuses) > 1 and _spares_bundles(scouted, settings):
+            return _retrained(problem, settings, _around_peak(scouted), study, scouted)
+        focuses = list(map(focus_on, infer(study, scouted, rng, SCOUTING_DRAWS).parts))
+        tolerance = max(
+            min(tolerance, _needed_tolerance(scouted) * (1 if len(focuses) == 1 else HOPEFUL)), TIGHTEST_BUNDLE
+        )
     plans = [Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE) for focus in focuses]
-    bundled = partial(_bundled, problem, settings, plans, study, scouted.peaks if scouted else None)
+    bundled = partial(_bundled, problem, settings, plans, study, scouted)
     if study and (outputs := output_equations(problem)):
 
         def train_part(settings: TrainSettings, focus: Focus, experiment: Problem) -> Posterior:
@@ -73,6 +81,31 @@ def train_uncertain(problem: Problem, settings: TrainSettings, train: Train) -> 
         with suppress(SolveError):  # the network's error may carry a formula out of its range, as log(A) near A = 0
             return bundled(train_part)
     return bundled(train)
+
+
+def _spares_bundles(scouted: Peaks, settings: TrainSettings) -> bool:
+    """Each would take seconds to a minute. Whoever has chosen a network or a method gets them all the same."""
+    default, problem = TrainSettings(), scouted.likelihood.problem
+    is_default = all(getattr(settings, key) == getattr(default, key) for key in ("method", "network", "optimizer"))
+    is_quick = all(family.most_solves > FEW_SOLVES for family in scouted.likelihood.families)
+    return is_default and not settings.is_watched and is_quick and problem.start == problem.domain[0][0]
+
+
+def _retrained(
+    problem: Problem, settings: TrainSettings, focuses: list[Focus], study: Study | None, peaks: Peaks | None
+) -> WithParameters:
+    from ucde.inputs.retrained import Retrained
+    from ucde.neural.patches.fixed import require_patches
+
+    require_patches(problem)
+
+    def build(experiment: Problem, focus: Focus, tolerance: float) -> Retrained:
+        return Retrained.around(experiment, settings.model_copy(update={"tolerance": tolerance}).first_stage(), focus)
+
+    first = settings.tolerance or RETRAINED_TOLERANCES[min(len(problem.variables), 3)]
+    builds = [partial(build, experiment) for experiment in _experiments(problem, study)]
+    plans = [Plan(focus, first, settings.tolerance or TIGHTEST_BUNDLE) for focus in focuses]
+    return Rounds(builds, study, settings.seed).run(plans, peaks)[0]
 
 
 def _experiments(problem: Problem, study: Study | None) -> list[Problem]:
@@ -116,15 +149,12 @@ def _first_tolerance(problem: Problem) -> float:
     return {2: 2e-3, 3: 4e-3}.get(len(problem.inputs), 1e-2)
 
 
-def _scouted(study: Study, seed: int) -> Inference | None:
+def _scouted(study: Study, rng: np.random.Generator) -> Peaks | None:
     """Where the posterior lies, by quick solves.
 
     A network over all of a vague prior would spend its accuracy on values that the measurements rule out.
     """
-    families, rng = (
-        [Solutions(each, SolveSettings()) for each in study.experiments.values()],
-        np.random.default_rng([seed, 4]),
-    )
+    families = [Solutions(each, SolveSettings()) for each in study.experiments.values()]
     likelihood = Likelihood.of(families, study.measurements, study.columns)
     try:
         peaks = find_peaks(likelihood, [Focus.of_priors(study.problem)] * len(families), True, rng)
@@ -132,12 +162,19 @@ def _scouted(study: Study, seed: int) -> Inference | None:
     except UcdeError:  # a network may manage what the filter cannot
         return None
     require_fit(study, peaks)
-    return infer(study, peaks, rng, SCOUTING_DRAWS)
+    return peaks
 
 
-def _needed_tolerance(scouted: Inference) -> float:
+def _around_peak(scouted: Peaks) -> list[Focus]:
+    """For each experiment, from the normal that fits the best peak."""
+    best = scouted.modes[0]
+    factor = best.factor()
+    return [focus_around(best.standard[own], factor[own] @ factor[own].T) for own in scouted.likelihood.columns]
+
+
+def _needed_tolerance(scouted: Peaks) -> float:
     """The one at which the numerics are negligible beside the noise."""
-    likelihood, best = scouted.peaks.likelihood, scouted.best
+    likelihood, best = scouted.likelihood, scouted.modes[0]
     weights, values = likelihood.influences(best.standard, best.predictions)[1], likelihood.measurements.values
     # Near a value that is prescribed as zero the weight may be vast, and the error is nothing.
     squares = sum(

@@ -8,7 +8,7 @@ import numpy as np
 
 from ucde.errors import InputError, SolveError
 from ucde.inputs.ensemble import even_points, moments, prior_ensemble
-from ucde.inputs.family import FEW_SOLVES, Bundle, Family, named
+from ucde.inputs.family import FEW_SOLVES, Bundle, Family, Solutions, named
 from ucde.inputs.importance import WANTED_SIZE
 from ucde.inputs.inference import Inference, infer, require_fit, require_peak
 from ucde.inputs.likelihood import Likelihood
@@ -158,7 +158,9 @@ class Rounds:
         is_cheap = family.most_solves > FEW_SOLVES and len(self.study.measurements.points) <= CHEAP_POINTS
         inference = infer(self.study, peaks, rng, WANTED_SIZE * (CHEAP_DRAWS if is_cheap else 1))
         parts = list(map(_judged, plans, inference.parts, errors := inference.errors_to_noise()))
-        if is_bundle and len(parts) > 1:  # to sharpen the predictions of each would cost many times the fit
+        if len(parts) > 1 and not isinstance(
+            family, Solutions
+        ):  # to sharpen the predictions of each would cost many times the fit
             parts = [replace(part, excess=error / ERROR_TO_NOISE) for part, error in zip(parts, errors)]
         return Round(parts, inference)
 
@@ -223,10 +225,13 @@ def probes(problem: Problem) -> Array:
 
 def focus_on(posterior: InputPosterior) -> Focus:
     size, ensemble = len(posterior.problem.priors), posterior.ensemble
-    covariance = ensemble.covariance[:size, :size]
-    variances, directions = np.linalg.eigh(covariance + 1e-14 * np.eye(size))
+    return focus_around(ensemble.mean[:size], ensemble.covariance[:size, :size])
+
+
+def focus_around(mean: Array, covariance: Array) -> Focus:
+    variances, directions = np.linalg.eigh(covariance + 1e-14 * np.eye(len(mean)))
     widths = np.sqrt(np.maximum(variances, 1e-14))
-    return Focus(ensemble.mean[:size], directions * np.minimum(MARGIN * widths, np.maximum(widths, 1)) @ directions.T)
+    return Focus(mean, directions * np.minimum(MARGIN * widths, np.maximum(widths, 1)) @ directions.T)
 
 
 def _towards_tails(posterior: InputPosterior, focus: Focus, points: Array, matters: Array) -> Focus | None:

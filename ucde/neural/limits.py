@@ -10,6 +10,7 @@ from ucde.settings.train import TrainSettings
 
 def require_support(problem: Problem, settings: TrainSettings) -> None:
     features = {
+        "an unknown function": bool(problem.functions),
         "a shape": bool(problem.boundaries),
         "a condition on part of a side": any(condition.part is not None for condition in problem.conditions),
         "a curved interface": bool(problem.geometry and problem.geometry.interfaces),
@@ -18,19 +19,22 @@ def require_support(problem: Problem, settings: TrainSettings) -> None:
     }
     if not (feature := next((name for name, is_present in features.items() if is_present), None)):
         return
-    if not fits_patches(problem, len(problem.priors)):
+    if not fits_patches(problem, 0 if problem.functions else len(problem.priors)):
         raise InputError(
             f"a PDE with {feature} may have four variables and uncertain parameters in all, three of them in space"
         )
-    if time_axis(problem) != problem.time:
+    if not problem.is_ode and time_axis(problem) != problem.time:
         raise InputError(
             f"a PDE with {feature} needs all its conditions in time at one end, and no second such variable"
         )
+    methods = ("residual",) if problem.functions else ("residual", "ensemble")
     others = {
         "network": settings.network != Patches(),
         "optimizer": settings.optimizer.name != "gauss_newton" or bool(settings.optimizer.epochs),
-        "method": settings.method.name not in ("residual", "ensemble"),
+        "method": settings.method.name not in methods,
     }
     for key in (key for key, is_other in others.items() if is_other):
-        choice = "method=residual or method=ensemble" if key == "method" else f"the default {key}"
-        raise InputError(f"{key}: a PDE with {feature} is supported only with {choice}")
+        choice = " or ".join(f"method={name}" for name in methods) if key == "method" else f"the default {key}"
+        raise InputError(
+            f"{key}: {'an ODE' if problem.is_ode else 'a PDE'} with {feature} is supported only with {choice}"
+        )

@@ -17,15 +17,16 @@ from ucde.problems.fields import (
     Parameters,
     check_keys,
     check_names,
+    read_extent,
     read_interval,
     read_list,
     read_mapping,
-    read_parameters,
 )
 from ucde.problems.flux_unknowns import with_flux_unknowns
 from ucde.problems.materials import with_materials
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
-from ucde.problems.problem import Box, Problem, Relation
+from ucde.problems.priors import declared_name
+from ucde.problems.problem import Problem, Relation
 from ucde.problems.ranges import require_known_arguments_in_range
 from ucde.problems.scope import Parsed, Scope
 from ucde.problems.shapes.checks import check_boundary
@@ -33,6 +34,7 @@ from ucde.problems.shapes.reading import SHAPE_EXAMPLE, read_shape, with_geometr
 from ucde.problems.shapes.start import with_start
 from ucde.problems.symbols import has_normals, normal_symbol
 from ucde.problems.tabulated import read_tables, with_table_values
+from ucde.problems.unknown_functions import read_all_parameters, require_functions_in_range
 
 REQUIRED = ("unknowns", "domain", "equations")
 KEYS = (
@@ -61,7 +63,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         source = json.loads(json.dumps({key: source[key] for key in source if key != "exact"}, default=_as_plain))
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"the problem must hold only numbers, text, lists and mappings: {error}") from None
-    parameters = read_parameters(source.get("parameters"))
+    parameters = read_all_parameters(source)
     source = with_outlines(with_table_values(source))
     scope = _scope(source, parameters)
     equations, conditions = (_read_texts(source.get(f"{noun}s"), noun) for noun in ("equation", "condition"))
@@ -75,7 +77,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         variables=tuple(scope.variables),
         unknowns=tuple(scope.unknowns),
         domain=domain,
-        extent=_read_extent(source, domain, parameters.scope),
+        extent=read_extent(source, parameters.scope),
         parameters=parameters.values,
         priors=parameters.priors,
         equations=relations,
@@ -85,6 +87,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         source=source,
         boundaries=tuple(scope.boundaries),
         shaped=shape.axes,
+        functions=tuple(parameters.scope.definitions),
     )
     _check_orders(problem)
     problem = replace(problem, conditions=settle_conditions(problem))
@@ -98,6 +101,12 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         problem = with_start(problem)
     if source.get("quantities") is not None:
         problem = replace(problem, quantities=read_quantities(source["quantities"], quantity_scope(problem)))
+    if problem.functions:
+        own = {name: scope.definitions[name].expression for name in problem.functions}
+        unlisted = {name: each for name, each in own.items() if each not in problem.quantities.values()}
+        problem = replace(problem, quantities=unlisted | dict(problem.quantities))
+        residuals = (relation.residual for relation in (*problem.equations, *problem.conditions))
+        require_functions_in_range([*residuals, *problem.quantities.values()], problem.variable_symbols)
     require_known_arguments_in_range(problem)
     return problem
 
@@ -122,12 +131,12 @@ def _as_plain(value: Any) -> Any:
 
 def read_scope(source: Mapping[str, Any]) -> Scope:
     """The names that a file declares."""
-    return _scope(source, read_parameters(source.get("parameters")))
+    return _scope(source, read_all_parameters(source))
 
 
 def quantity_scope(problem: Problem) -> Scope:
     """The names that a quantity may use. Only the conditions tell which axis is time."""
-    scope = _scope(problem.source, read_parameters(problem.source.get("parameters")), problem.time)
+    scope = _scope(problem.source, read_all_parameters(problem.source), problem.time)
     return replace(scope, unknowns=problem.unknowns, functionals=True, extent=problem.extent)
 
 
@@ -142,8 +151,18 @@ def _scope(source: Mapping[str, Any], parameters: Parameters, time: int | None =
     tables = read_tables(source.get("tables"))
     definitions = read_mapping(source.get("definitions"), "definitions", "{q: -k*T_x}")
     boundaries = list(read_mapping(source.get("shape"), "shape", SHAPE_EXAMPLE))
-    check_names([*variables, *unknowns, *parameters.scope.parameters, *tables, *definitions, *boundaries])
-    check_names([*variables, *parameters.priors], RESULT_COLUMNS)
+    check_names(
+        [
+            *variables,
+            *unknowns,
+            *parameters.scope.parameters,
+            *parameters.scope.definitions,
+            *tables,
+            *definitions,
+            *boundaries,
+        ]
+    )
+    check_names([*variables, *dict.fromkeys(map(declared_name, parameters.priors))], RESULT_COLUMNS)
     domain = [read_interval(ends, f"domain.{name}", parameters.scope) for name, ends in source["domain"].items()]
     scope = replace(parameters.scope, variables=variables, unknowns=unknowns, tables=tables, domain=domain, time=time)
     scope = replace(scope, boundaries=boundaries)
@@ -158,16 +177,6 @@ def read_functions(entry: Any, where: str, scope: Scope) -> dict[int, sympy.Expr
     check_keys(functions, scope.unknowns, (), where)
     known = replace(scope, unknowns=())
     return {scope.unknowns.index(name): parse(text, known, f"{where}.{name}") for name, text in functions.items()}
-
-
-def _read_extent(source: Mapping[str, Any], domain: Box, scope: Scope) -> Box:
-    wider = read_mapping(source.get("extrapolate"), "extrapolate", "{t: [0, 2]}")
-    check_keys(wider, list(source["domain"]), (), "extrapolate")
-    extent = []
-    for name, (low, high) in zip(source["domain"], domain):
-        far_low, far_high = read_interval(wider[name], f"extrapolate.{name}", scope) if name in wider else (low, high)
-        extent.append((min(low, far_low), max(high, far_high)))
-    return tuple(extent)
 
 
 def _read_texts(entry: Any, noun: str) -> list[Any]:

@@ -12,6 +12,7 @@ from sympy.printing.str import StrPrinter
 
 from ucde.problems.functions import SMOOTH
 from ucde.problems.interpolation import Lookup
+from ucde.problems.random_fields import Realisation
 
 Library = Literal["numpy", "torch"]
 
@@ -90,6 +91,8 @@ def _compile(
     names: dict[str, Any] = dict(namespace(library))
     for function in {type(lookup) for expression in expressions for lookup in expression.atoms(Lookup)}:
         names[function.__name__] = function.table.at if library == "numpy" else function.table.at_tensors
+    for kind in {type(part) for expression in expressions for part in expression.atoms(Realisation)}:
+        names[kind.__name__] = kind.series.at if library == "numpy" else kind.series.at_tensors
     exec("\n".join(lines), names)  # only generated names and numbers: the parser lets no text through
     return names["function"]
 

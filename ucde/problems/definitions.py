@@ -22,7 +22,7 @@ MAX_NESTED_REDUCTIONS = 4  # one for each variable that a problem may have
 
 def read_definitions(entries: Mapping[str, Any], scope: Scope) -> dict[str, Parsed]:
     """In any order: each may use the others."""
-    definitions: dict[str, Parsed] = {}
+    definitions = dict(scope.definitions)  # the unknown functions
     scope, parts = replace(scope, definitions=definitions, functionals=True), 0
     declared = {*scope.names, *entries}
 

@@ -1,11 +1,15 @@
 """What was understood of a problem, printed back in the user's names."""
 
+from collections import Counter
+
 import sympy
 from sympy.printing.str import StrPrinter
 
 from ucde.problems.functions import gate, positive
 from ucde.problems.interpolation import Lookup, Table
+from ucde.problems.priors import declared_name, is_coefficient
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.random_fields import Realisation
 from ucde.problems.symbols import normal_symbol
 from ucde.problems.tabulated import read_tables
 
@@ -19,6 +23,10 @@ class _Printer(StrPrinter):
             return f"where({arguments[0]} > 0, 1, 0)"
         if isinstance(function, gate):
             return f"where({arguments[0]} > 0, {arguments[1]}, 0)"
+        if isinstance(function, Realisation):  # of unit variance
+            subscript = "".join(place * order for place, order in zip(arguments, function.series.orders))
+            places = ", ".join(arguments[: len(function.positions)])
+            return f"ξ_{function.series.name}{'_' * bool(subscript)}{subscript}({places})"
         name = function.table.label if isinstance(function, Lookup) else type(function).__name__
         return f"{name}({', '.join(arguments)})"
 
@@ -33,7 +41,10 @@ def describe(problem: Problem) -> list[str]:
     values = [
         f"{name} ~ {problem.priors[name].family} around {value:g}" if name in problem.priors else f"{name} = {value:g}"
         for name, value in problem.parameters.items()
+        if not is_coefficient(name)
     ]
+    terms = Counter(map(declared_name, problem.priors))
+    values += [f"ξ_{name} ~ Gaussian process of unit variance, in {terms[name]} terms" for name in problem.functions]
     lines = [f"{kind} of order {problem.orders.max()}, {', '.join(ranges)}"]
     for relations in (problem.equations, problem.conditions):
         lines += _shortened([_relation(problem, relation) for relation in relations[:MAX_LINES]], len(relations))

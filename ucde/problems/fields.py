@@ -86,6 +86,18 @@ def read_interval(entry: Any, where: str, scope: Scope = NO_NAMES) -> tuple[floa
     return low, high
 
 
+def read_extent(source: Mapping[str, Any], scope: Scope) -> tuple[tuple[float, float], ...]:
+    """A problem's `domain`, widened by its `extrapolate`."""
+    wider = read_mapping(source.get("extrapolate"), "extrapolate", "{t: [0, 2]}")
+    check_keys(wider, list(source["domain"]), (), "extrapolate")
+    extent = []
+    for name, ends in source["domain"].items():
+        low, high = read_interval(ends, f"domain.{name}", scope)
+        far_low, far_high = read_interval(wider[name], f"extrapolate.{name}", scope) if name in wider else (low, high)
+        extent.append((min(low, far_low), max(high, far_high)))
+    return tuple(extent)
+
+
 def read_prior(entry: Mapping[str, Any], where: str, scope: Scope = NO_NAMES) -> Prior:
     """`{mean, std}`, with `distribution: lognormal` if wanted, or `{low, high}` for a uniform."""
     family = entry.get("distribution", "uniform" if "low" in entry or "high" in entry else "normal")

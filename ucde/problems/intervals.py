@@ -16,6 +16,7 @@ import sympy
 from ucde.problems.compiled import compile_expressions, namespace
 from ucde.problems.functions import FUNCTIONS, atan2, gate
 from ucde.problems.interpolation import Lookup, Table
+from ucde.problems.random_fields import Realisation
 
 Array = np.ndarray
 BESIDE_ZERO = np.array([-5e-324, 5e-324])[:, None]  # where most functions and their slopes turn, or have their pole
@@ -93,6 +94,8 @@ def enclose(expression: sympy.Expr, symbols: Mapping[sympy.Symbol, Value]) -> Va
     def value_of(node: sympy.Expr) -> Value:
         if isinstance(node, atan2):
             return value_of(node.by_half_angle)
+        if isinstance(node, Realisation):
+            return value_of(node.written_out)
         if node not in known:
             known[node] = _apply(node, [value_of(argument) for argument in node.args])
         return known[node]

@@ -17,6 +17,7 @@ import sympy
 from ucde.problems.compiled import evaluate
 from ucde.problems.functions import heaviside
 from ucde.problems.intervals import Array, Bound, Value, coordinates, enclose, sampled
+from ucde.problems.random_fields import is_gentle
 
 STEEP = 8.0  # e-folds within a cell, beyond which a few points no longer show a function's shape
 TAIL_ORDER = 8  # a tail lower by a factor f may be f^(1/8) times as steep, as under a polynomial of that degree
@@ -77,7 +78,7 @@ class Formula:
 @lru_cache(maxsize=4096)
 def may_be_narrow(expression: sympy.Expr) -> bool:
     """False for a polynomial in its symbols and their sines, which needs no search."""
-    if not expression.free_symbols:
+    if not expression.free_symbols or is_gentle(expression):
         return False
     if expression.is_Pow and not (expression.exp.is_Integer and 0 < expression.exp < HIGH_POWER):
         return True

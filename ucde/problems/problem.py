@@ -1,7 +1,7 @@
 """A checked differential equation, as every solver receives it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -120,6 +120,12 @@ class Problem:
         values = np.tile(values, (*np.shape(uncertain)[:-1], 1))
         values[..., [list(self.parameters).index(name) for name in self.priors]] = uncertain
         return values
+
+    def given(self, uncertain: Any) -> "Problem":
+        """With the uncertain parameters fixed at these values."""
+        if not len(uncertain):
+            return self
+        return replace(self, parameters={**self.parameters, **dict(zip(self.priors, map(float, uncertain)))}, priors={})
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

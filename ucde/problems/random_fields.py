@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import sympy
+from sympy.core.cache import cacheit
 
 Array = np.ndarray
 # By the number of variables: the error of the covariance. It sets both the margin and the highest frequency.
@@ -119,6 +120,7 @@ class Realisation(sympy.Function):
         return replace(series, orders=orders).function(*self.args)
 
     @property
+    @cacheit
     def written_out(self) -> sympy.Expr:
         series = self.series
         sines = [
@@ -131,6 +133,8 @@ class Realisation(sympy.Function):
         return sympy.Add(*(sympy.Mul(c, size, *(own[n] for own, n in zip(sines, mode))) for c, size, mode in parts))
 
 
-def is_function(entry: Any) -> bool:
-    """Whether an entry of `parameters` declares one."""
-    return isinstance(entry, Mapping) and "of" in entry
+def is_gentle(expression: sympy.Expr) -> bool:
+    """A series, or the exponential of one, varies over its own length everywhere and so hides no narrow feature."""
+    if isinstance(expression, sympy.exp):
+        expression = expression.args[0].as_coeff_Add()[1].as_coeff_Mul()[1]
+    return isinstance(expression, Realisation)

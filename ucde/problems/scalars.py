@@ -13,6 +13,7 @@ import sympy
 from ucde.problems.functions import gate
 from ucde.problems.interpolation import Lookup, Table
 from ucde.problems.problem import Problem
+from ucde.problems.random_fields import Realisation
 
 Scalar = Any  # a float or an mpmath number
 Values = Mapping[sympy.Symbol, Scalar]
@@ -48,6 +49,8 @@ class Arithmetic:
             return self.number(expression)
         if isinstance(expression, gate):
             return self._value(expression.args[0], values) and self._value(expression.args[1], values)
+        if isinstance(expression, Realisation):
+            return self._value(expression.written_out, values)
         parts = [self._value(part, values) for part in expression.args]
         if isinstance(expression, Lookup):
             return self._looked_up(expression.table, parts)

@@ -8,24 +8,36 @@ from typing import Any
 import sympy
 
 from ucde.errors import InputError, suggestion
-from ucde.problems.fields import Parameters, check_keys, check_names, read_list, read_mapping, read_number, read_prior
+from ucde.problems.fields import (
+    Parameters,
+    check_keys,
+    read_extent,
+    read_list,
+    read_mapping,
+    read_number,
+    read_parameters,
+    read_prior,
+)
 from ucde.problems.priors import COEFFICIENT, Prior
-from ucde.problems.random_fields import OMITTED, Realisation, SineSeries, is_function
+from ucde.problems.random_fields import OMITTED, Realisation, SineSeries
 from ucde.problems.scope import Parsed, Scope
 from ucde.problems.symbols import parameter_symbol, variable_symbol
 
 MAX_COEFFICIENTS = 600  # of all functions together
 
 
-def split_parameters(entry: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The entries of numbers, and those of functions."""
-    entries = read_mapping(entry, "parameters", "{k: 1.5}")
-    check_names(list(entries))
-    functions = {name: value for name, value in entries.items() if is_function(value)}
-    return {name: value for name, value in entries.items() if name not in functions}, functions
+def read_all_parameters(source: Mapping[str, Any]) -> Parameters:
+    """The functions come last, since their ranges may depend on the numbers."""
+    entries = read_mapping(source.get("parameters"), "parameters", "{k: 1.5}")
+    functions = {name: value for name, value in entries.items() if isinstance(value, Mapping) and "of" in value}
+    parameters = read_parameters({name: value for name, value in entries.items() if name not in functions})
+    if not functions:
+        return parameters
+    domain = read_mapping(source["domain"], "domain", "{t: [0, 1]}")
+    return _with_functions(parameters, functions, dict(zip(domain, read_extent(source, parameters.scope))))
 
 
-def with_functions(
+def _with_functions(
     parameters: Parameters, entries: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
 ) -> Parameters:
     """`ranges` are those of the variables."""

@@ -53,7 +53,7 @@ def by_pair(sets: list[Points]) -> list[Points]:
 def gauss_grid(axes: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Nodes (points, axes) in the cube from -1 to 1, and weights that sum to one."""
     nodes, weights = legendre.leggauss(count)
-    index = np.indices((count,) * axes).reshape(axes, -1).T
+    index = np.indices((count,) * axes).reshape(axes, count**axes).T
     return nodes[index], (weights[index] / 2).prod(axis=1)
 
 

@@ -23,7 +23,7 @@ from ucde.neural.patches.sizes import AT_REST, Sample
 from ucde.neural.patches.solution import PatchSolution
 from ucde.neural.transforms.enforcement import plan_enforcement
 from ucde.posterior import State
-from ucde.problems.problem import Box, Problem
+from ucde.problems.problem import Box
 from ucde.problems.symbols import Term
 from ucde.signed_error import SHIFTS, SignedError
 
@@ -110,7 +110,7 @@ class PatchEstimate(Estimate):
 
     @classmethod
     def from_state(cls, model: Model, state: State) -> Self:
-        finer = PatchSolution.from_state(_fixed(model.problem, state["uncertain"]), state["finer"], model.device)
+        finer = PatchSolution.from_state(model.problem.given(state["uncertain"]), state["finer"], model.device)
         return cls(model, finer, state["floors"], state["stretch"], state["relative"], state["sizes"])
 
 
@@ -146,17 +146,9 @@ def _with(points: np.ndarray, uncertain: np.ndarray) -> np.ndarray:
     return np.hstack([points, np.tile(uncertain, (len(points), 1))])
 
 
-def _fixed(problem: Problem, uncertain: Sequence[float] | np.ndarray) -> Problem:
-    if not len(uncertain):
-        return problem
-    return replace(
-        problem, parameters={**problem.parameters, **dict(zip(problem.priors, map(float, uncertain)))}, priors={}
-    )
-
-
 def estimate_on_patches(model: Model, uncertain: np.ndarray, budget: Budget) -> PatchEstimate:
     """Gauss-Newton steps from the model's values, on patches that adapt until their own error is small beside its."""
-    problem = _fixed(model.problem, uncertain)
+    problem = model.problem.given(uncertain)
     space, axes = Space(problem, Focus.of_priors(problem)), len(problem.variables)
     basis = polynomials(axes, DEGREES[axes][0], model.device)
     adaptation = Adaptation(space, basis, budget, lambda positions: model.values(_with(positions, uncertain)).T)

@@ -36,7 +36,7 @@ from ucde.problems.slopes import slope
 from ucde.problems.symbols import terms_in
 
 # By the number of axes: the degree that the networks reach, and that of the polynomials behind the estimate.
-DEGREES = {2: (11, 14), 3: (9, 11), 4: (6, 8)}
+DEGREES = {1: (11, 14), 2: (11, 14), 3: (9, 11), 4: (6, 8)}
 FIRST_TARGET, LATER_AIM = 0.5, 0.4  # of the tolerance: the first pass's residual, and a later pass's error
 COARSEN = 0.3  # of the target: what a larger patch or a longer slab must be expected to reach
 EARLY = 30.0  # errors in the first 1/EARLY of the time after a start count for less, since singular starts fade

@@ -93,7 +93,7 @@ class Rows:
     def _face_modes(self) -> Tensor | None:
         """A jump across a face is nearly a polynomial, which has fewer coefficients than the face has points."""
         basis = self.basis
-        if len(self.patches) == 1 or self.points.flat is None or (basis.axes == 2 and not self.points.is_cut):
+        if len(self.patches) == 1 or self.points.flat is None or (basis.axes <= 2 and not self.points.is_cut):
             return None
         if self.points.is_cut:
             on_face = polynomials(basis.axes - 1, basis.degree, basis.device)

@@ -12,7 +12,7 @@ from ucde.neural.domain.space import Space
 from ucde.neural.patches.field import Field
 from ucde.neural.relations import compiled
 
-NODES = {2: 7, 3: 5, 4: 3}  # along each axis of a patch: enough for a root mean square
+NODES = {1: 7, 2: 7, 3: 5, 4: 3}  # along each axis of a patch: enough for a root mean square
 AT_REST = 1e-3  # of what the others could drive an unknown to. Below it, that unknown needs no relative accuracy
 # Of the domain. At the corner of a driven lid the pressure has no finite norm, and such a patch would rule every size.
 POINTLIKE = 1e-10

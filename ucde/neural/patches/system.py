@@ -121,6 +121,13 @@ class System:
             rows.move(self._start_of(cover) - self.start)
         self._carry(before)
 
+    def pose(self, space: Space, before: Field | None) -> None:
+        """For other values of the fixed parameters."""
+        for rows in self.groups:
+            rows.space = space
+            rows.move(0.0)
+        self._carry(before)
+
     def stiffen(self, factor: float) -> None:
         """Multiply the equations' highest derivatives, which makes the solution simpler."""
         self.factorisation = None
