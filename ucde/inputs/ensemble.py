@@ -47,7 +47,9 @@ class Ensemble:
     def resampled(self, count: int, is_allowed: Array, rng: np.random.Generator) -> Array:
         """Equally likely members in a random order, which together are spread more evenly than by chance."""
         totals = np.cumsum((self.weights * is_allowed)[self._order])
-        places = (np.arange(count) + rng.random(count)) / max(count, 1) * totals[-1]
+        # One offset for all would keep to one side of each branch of the tree, unless every member is taken anyway.
+        offsets = rng.random(count if count < len(totals) else 1)
+        places = (np.arange(count) + offsets) / max(count, 1) * totals[-1]
         return rng.permutation(self._order[totals[:-1].searchsorted(places, "right")])
 
     def thinned(self, count: int) -> "Ensemble":

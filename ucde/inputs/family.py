@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 KEPT_BYTES = 400 * 2**20  # of solutions that are remembered
 FEWEST_MEMBERS = 128
+USUAL_STEPS, FEWEST_SOLVES = 1000, 4000  # beyond the first, fewer solves can be afforded, down to the second
+ROUGH_STEP = 1e-5  # the tolerance of a step in a search
 CHECKED_MEMBERS = 16  # that are remembered with their finer solve
 MANY_SOLVES, FEW_SOLVES = 400_000, 40_000  # of tens of microseconds each, and of milliseconds
 
@@ -59,6 +63,11 @@ class Family(Posterior):
     @cached_property
     def _corners(self) -> Array:
         return from_standard(self.problem, np.eye(len(self.problem.priors) + 1)[:, 1:])
+
+    @cached_property
+    def rough(self) -> Self:
+        """One whose `quick` need only be good enough to search with."""
+        return self
 
     @cached_property
     def joins(self) -> Sequence[Array]:
@@ -168,7 +177,7 @@ class Solutions(Family):
 
     @property
     def most_members(self) -> int:
-        size = self.central.path.states.nbytes if self.central else 1
+        size = max(self.central.path.states.nbytes if self.central else 1, self._bytes // max(len(self._kept), 1))
         return min(
             max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS),
             1024 if self.problem.functions else 2048,
@@ -186,7 +195,19 @@ class Solutions(Family):
 
     @property
     def most_solves(self) -> int:
-        return MANY_SOLVES if self._superposes or self.batches else FEW_SOLVES
+        if self._superposes:
+            return MANY_SOLVES
+        steps = len(self.central.path.mesh) if self.central else 1
+        return max(
+            (MANY_SOLVES if self.batches else FEW_SOLVES) * USUAL_STEPS // max(steps, USUAL_STEPS), FEWEST_SOLVES
+        )
+
+    @cached_property
+    def rough(self) -> Self:
+        rough = copy(self)
+        if self.batches:
+            rough.batches = replace(self.batches, tolerance=max(self.batches.tolerance, ROUGH_STEP))
+        return rough
 
     def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         if self._superposes:

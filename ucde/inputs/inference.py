@@ -77,6 +77,11 @@ class Inference:
             order = np.argsort(np.abs(rivals[0].standard - self.best.standard)[: likelihood.size] < 0.01, kind="stable")
             places = " and ".join(f"({_named(self.study, mode, order):.80})" for mode in (self.best, rivals[0]))
             report.warnings.append(f"different values fit about equally well, such as {places}; see the corner plot")
+        if self.peaks.unresolved:
+            report.warnings.append(
+                f"the prior of {', '.join(self.peaks.unresolved):.80} holds more peaks than could be searched, so "
+                "another value may fit as well; narrow it"
+            )
         report.warnings += remarks(posterior)
         for row in posterior.parameters().to_dict("records"):
             report.metrics |= {f"{PARAMETERS}{row['name']}/{key}": row[key] for key in QUANTITY_COLUMNS}
@@ -102,7 +107,7 @@ def require_fit(study: Study, peaks: Peaks) -> None:
     if fault := impossible(likelihood, best):
         raise InputError(f"{study.problem.data.file}: {fault}")
     if peaks.unresolved and peaks.is_poor:
-        names = ", ".join(sorted(peaks.unresolved))
+        names = ", ".join(peaks.unresolved)
         raise SolveError(
             f"no value that was tried fits the measurements well, and the prior of {names:.80} could not be searched "
             "finely enough to rule out a narrow peak; narrow it, or fit a shorter stretch of the measurements first"

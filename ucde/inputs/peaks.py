@@ -1,7 +1,7 @@
 """Every peak of the posterior that matters. The search is repeated more thoroughly while the best fit is poor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ BLUR = (
     0.03  # of the values' spread: the error at a start may be that of an absurd solution, and must not count for more
 )
 SCANS = 3  # each starts from the best of the last, and may find one more frequency
+ROUGH_ITERATIONS = 12  # from a summit of a scan
 SHARED_STARTS, RIVALS = 4, 3  # experiments whose own best shared values are tried; other peaks of each that are
 
 
@@ -26,7 +27,11 @@ SHARED_STARTS, RIVALS = 4, 3  # experiments whose own best shared values are tri
 class Peaks:
     likelihood: Likelihood  # with the solver's error as it is at the best
     modes: list[Mode]  # the heaviest first
-    unresolved: frozenset[str] = frozenset()  # parameters with more peaks in their priors than a scan could visit
+    winding: dict[str, bool] = field(default_factory=dict)  # parameters with many peaks: whether a scan saw them all
+
+    @property
+    def unresolved(self) -> list[str]:
+        return [name for name, is_resolved in self.winding.items() if not is_resolved]
 
     @property
     def is_poor(self) -> bool:
@@ -39,10 +44,10 @@ class Peaks:
         return replace(self, likelihood=likelihood, modes=heaviest(climbed(likelihood, _places(modes))))
 
 
-def peaks_from(likelihood: Likelihood, starts: Sequence[Array], unresolved: frozenset[str] = frozenset()) -> Peaks:
+def peaks_from(likelihood: Likelihood, starts: Sequence[Array]) -> Peaks:
     """Where another search has already shown them."""
     likelihood = _sharpened(likelihood, starts[0])
-    return Peaks(likelihood, [], unresolved).with_modes(climbed(likelihood, starts))
+    return Peaks(likelihood, []).with_modes(climbed(likelihood, starts))
 
 
 def find_peaks(likelihood: Likelihood, focuses: Sequence[Focus], scans: bool, rng: np.random.Generator) -> Peaks:
@@ -61,7 +66,10 @@ def find_peaks(likelihood: Likelihood, focuses: Sequence[Focus], scans: bool, rn
         if scans and peaks.modes and (effort == 1 or not peaks.is_poor):
             peaks = _scanned(peaks, focus.centre, rng)
         is_one_hill = effort > 1 and len(found) == 1
-        if peaks.modes and (is_one_hill or not peaks.is_poor):
+        is_scanned = peaks.winding and (
+            effort > 1 or likelihood.size == 1 or peaks.unresolved
+        )  # more starts add little
+        if peaks.modes and (is_one_hill or is_scanned or not peaks.is_poor):
             break
     return peaks
 
@@ -89,15 +97,14 @@ def _scanned(peaks: Peaks, centre: Array, rng: np.random.Generator) -> Peaks:
     names = {int(place): name for name, place, is_shared in shared if is_shared and not is_coefficient(name)}
     for scan in range(SCANS):
         best, refits, starts = peaks.modes[0], peaks.is_poor, list[Array]()
-        few = peaks.likelihood.subset(chosen := likelihood.measurements.sampled(SEARCHED, rng))
+        chosen = likelihood.measurements.sampled(SEARCHED, rng)
+        few = replace(peaks.likelihood.subset(chosen), families=[family.rough for family in likelihood.families])
         seen = replace(best, predictions=best.predictions[chosen])
         for base in [best.standard, centre] if refits and not scan else [best.standard]:
             for line in filter(None, (winding_line(few, base, place, rng) for place in names)):
                 starts += list(summits(few, line, seen, refits))
-                if not line.is_resolved:
-                    peaks = replace(peaks, unresolved=peaks.unresolved | {names[line.coordinate]})
-        if len(chosen) < len(likelihood.numerics):
-            starts = _places(heaviest(climbed(few, starts)))
+                peaks = replace(peaks, winding=peaks.winding | {names[line.coordinate]: line.is_resolved})
+        starts = _places(heaviest(climbed(few, starts, iterations=ROUGH_ITERATIONS)))
         if len(modes := climbed(peaks.likelihood, starts, peaks.modes)) > len(peaks.modes):
             peaks = peaks.with_modes(modes)
         if not peaks.modes or best.holds(peaks.modes[0].standard):
@@ -121,4 +128,4 @@ def _of_experiments(likelihood: Likelihood, focuses: Sequence[Focus], scans: boo
         starts[:, places] = [mode.standard[: len(is_shared)][~is_shared] for mode in own.modes[:RIVALS]]
         if len(starts) > 1:
             peaks = replace(peaks, modes=heaviest(climbed(peaks.likelihood, starts, peaks.modes)))
-    return replace(peaks, unresolved=frozenset().union(*(own.unresolved for own in alone)))
+    return replace(peaks, winding={name: False for own in alone for name in own.unresolved})

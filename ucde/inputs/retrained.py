@@ -1,7 +1,7 @@
 """The family of `train` where bundles would not do: for an unknown function, and for several experiments."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -47,6 +47,7 @@ class Retrained(Family):
         self._members: dict[bytes, Array] = {}
         self._checks: dict[bytes, Posterior] = {}
         self.is_affine, self._keeps_operator = is_affine(problem), keeps_operator(problem)
+        self._recent = lru_cache(self.most_members)(self._train)
 
     @classmethod
     def around(cls, problem: Problem, settings: FirstStageSettings, focus: Focus) -> Self:
@@ -76,13 +77,15 @@ class Retrained(Family):
     def most_solves(self) -> int:
         return MANY_SOLVES if self.is_affine or self._stand_in else FEW_SOLVES if self.problem.is_ode else PDE_SOLVES
 
-    def _train(self, values: Array) -> Array:
+    def _train(self, key: bytes) -> Array:
+        parameters = self.problem.parameter_values(np.frombuffer(key))
         with np.errstate(all="ignore"):
-            return self.fixed.retrained(self.problem.parameter_values(values), self.fixed.own, self._keeps_operator)
+            return self.fixed.retrained(parameters, self._keeps_operator)
 
     def _member(self, values: Array) -> Array:
+        """One that is kept, and saved."""
         if (key := values.tobytes()) not in self._members:
-            self._members[key] = self._train(values)
+            self._members[key] = self._recent(key)
         return self._members[key]
 
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
@@ -116,7 +119,7 @@ class Retrained(Family):
             return self.derivatives(points, values, terms)
         if self._stand_in:
             return self._stand_in.quick(points, values, terms)
-        return self.fixed.evaluate(np.array(list(map(self._train, values))), points, terms)
+        return self.fixed.evaluate(np.array([self._recent(row.tobytes()) for row in values]), points, terms)
 
     def means(self, points: Array, values: Array) -> Array:
         return self.derivatives(points, values, value_terms(self.problem))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ucde.errors import InputError, SolveError
 from ucde.inputs.ensemble import even_points, moments, prior_ensemble
-from ucde.inputs.family import FEW_SOLVES, Bundle, Family, Solutions, named
+from ucde.inputs.family import MANY_SOLVES, Bundle, Family, Solutions, named
 from ucde.inputs.importance import WANTED_SIZE
 from ucde.inputs.inference import Inference, infer, require_fit, require_peak
 from ucde.inputs.likelihood import Likelihood
@@ -115,8 +115,9 @@ class Rounds:
         posterior = last.inference.posterior() if last.inference else last.parts[0].posterior
         posterior.report = _report(last, is_chosen=plans[0].tolerance == plans[0].tightest)
         if last.inference:
-            unsearched = frozenset(map(declared_name, posterior.problem.priors) if is_cut else ())
-            peaks = replace(last.inference.peaks, unresolved=last.inference.peaks.unresolved | unsearched)
+            unsearched = dict.fromkeys(map(declared_name, posterior.problem.priors), False) if is_cut else {}
+            peaks = last.inference.peaks
+            peaks = replace(peaks, winding=peaks.winding | unsearched) if peaks.is_poor else peaks
             replace(last.inference, peaks=peaks).conclude(posterior)
         posterior.report.metrics |= {"inputs/rounds": len(rounds), "time/inputs": time.perf_counter() - began}
         return posterior, [part.plan for part in last.parts]
@@ -149,13 +150,15 @@ class Rounds:
             Likelihood.of(families, self.study.measurements, self.study.columns),
             isinstance(family, Bundle),
         )
-        peaks = earlier and peaks_from(likelihood, [mode.standard for mode in earlier.modes], earlier.unresolved)
+        peaks = earlier and replace(
+            peaks_from(likelihood, [mode.standard for mode in earlier.modes]), winding=earlier.winding
+        )
         if not (peaks and peaks.modes):
             peaks = find_peaks(likelihood, [plan.focus for plan in plans], not is_bundle, rng)
         require_peak(families, peaks)
         if not is_bundle:  # only a bundle may fit better once it is trained elsewhere
             require_fit(self.study, peaks)
-        is_cheap = family.most_solves > FEW_SOLVES and len(self.study.measurements.points) <= CHEAP_POINTS
+        is_cheap = family.most_solves >= MANY_SOLVES // 2 and len(self.study.measurements.points) <= CHEAP_POINTS
         inference = infer(self.study, peaks, rng, WANTED_SIZE * (CHEAP_DRAWS if is_cheap else 1))
         parts = list(map(_judged, plans, inference.parts, errors := inference.errors_to_noise()))
         if len(parts) > 1 and not isinstance(

@@ -14,7 +14,7 @@ from ucde.marginals import Array
 
 REACH = 4.0  # deviations of the prior
 FIRST_POINTS, HALVINGS = 49, 10
-SOLVES_PER_POINT = 32  # of those that inference can afford, since there are many lines
+SOLVES_PER_POINT = 12  # of those that inference can afford, since there are many lines
 SHAPE_MEASUREMENTS = 128  # of each name
 ALIKE = 0.7  # radians between the shapes of neighbours
 JUMPS = 8  # so many gaps may remain, where an amplitude changes its sign

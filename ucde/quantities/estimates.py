@@ -47,7 +47,7 @@ class Quantities:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        members = ODE_MEMBERS if self.problem.is_ode else PDE_MEMBERS
+        members = ODE_MEMBERS if self.problem.is_ode or self.problem.functions else PDE_MEMBERS
         return Evaluator(self.posterior, members if self.problem.priors and not self.given else DRAWS, 0, self.given)
 
     def asked(self, request: Any) -> dict[str, sympy.Expr]:

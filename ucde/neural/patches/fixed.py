@@ -68,17 +68,17 @@ class FixedPatches:
         slabs = zip(fields, [None, *fields])
         return [System(space, field.cover, field.basis, before, Budget(np.inf), 1.0) for field, before in slabs]
 
-    def retrained(self, parameters: np.ndarray, start: np.ndarray, keeps_operator: bool) -> np.ndarray:
+    def retrained(self, parameters: np.ndarray, keeps_operator: bool) -> np.ndarray:
         """NaN if it does not settle. With `keeps_operator`, one factorisation serves all values of the parameters."""
         solution, before, parts = self.solution, None, list[np.ndarray]()
         problem = replace(solution.problem, parameters=dict(zip(solution.problem.parameters, parameters)))
         space, sizes = replace(solution.space, problem=problem), np.where(solution.sizes > 0, solution.sizes, 1.0)
-        for system, own in zip(self._systems, np.split(start, self._firsts[1:])):
+        for system, own in zip(self._systems, np.split(self.own, self._firsts[1:])):
             system.pose(space, before)
             system.factorisation = system.factorisation if keeps_operator else None
             coefficients, is_settled, _ = finish(solve(system, torch.tensor(own), sizes, SETTLED))
             if not (is_settled or system.is_exact):
-                return np.full(start.shape, np.nan)
+                return np.full(self.own.shape, np.nan)
             before = Field(system.cover, system.basis, coefficients)
             parts.append(coefficients.numpy())
         return np.concatenate(parts)
