@@ -155,13 +155,13 @@ def test_unusable_data_is_refused(parameters, noise, columns, cause, decay, meas
 def test_many_measurements_are_searched_on_a_few_and_weighed_in_full(decay, measured, normals, monkeypatch):
     times = np.linspace(0, 3, 20_000)
     observed = 2.05 * np.exp(-1.15 * times) + 0.02 * normals(len(times))
-    sizes, means = [], Solutions.means
+    sizes, means = [], Solutions.quick
 
-    def counted(family, points, values):
+    def counted(family, points, values, terms):
         sizes.extend([len(points)] * len(values))
-        return means(family, points, values)
+        return means(family, points, values, terms)
 
-    monkeypatch.setattr(Solutions, "means", counted)
+    monkeypatch.setattr(Solutions, "quick", counted)
     posterior = ucde.solve(measured(decay(a=2.05), 0.02, t=times, u=observed))
     mean, std, _ = on_grid(
         [np.linspace(1.147, 1.153, 60)], lambda k: log_normal(observed, 2.05 * np.exp(-k * times), 0.02)

@@ -130,7 +130,7 @@ class Counts(Distribution):
         below = np.where(value > 0, special.betaincc(np.maximum(value, 1), size, share), 0)
         tail = np.where(side < 0, below, special.betainc(value + 1, size, share))
         # Where the tail underflows, its nearest count is nearly all of it.
-        return np.where(tail > 0, np.log(tail), self.log_density(value + side, mean, size, 0 * numerics))
+        return np.where(tail > 0, np.log(tail + (tail == 0)), self.log_density(value + side, mean, size, 0 * numerics))
 
     def scores(self, value: Array, mean: Array, level: Array, numerics: Array) -> Array:
         """A count stands at the middle of its own probability."""
