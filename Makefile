@@ -46,6 +46,8 @@ bench: install $(BENCH)/.installed  ## measure beside the peers; takes about an 
 	$(BENCH)/bin/python scripts/bench/quadrature.py
 	$(BENCH)/bin/python scripts/bench/shapes.py
 	$(BIN)/python scripts/bench/inputs.py
+	$(BIN)/python scripts/bench/fits.py
+	$(BENCH)/pymc/bin/python scripts/bench/fits_pymc.py
 	$(BIN)/python scripts/bench/tables.py
 	$(BIN)/python scripts/bench/commands.py
 
@@ -54,6 +56,8 @@ $(BENCH)/.installed: scripts/bench/requirements.txt constraints.txt
 	test -x $(BENCH)/bin/python || $(PYTHON) -m venv $(BENCH)
 	$(BENCH)/bin/pip install --quiet $$(grep '^torch==' constraints.txt) --editable . --requirement $<
 	$(BENCH)/bin/pip install --quiet --no-deps bayesian-torch==0.5.0
+	$(PYTHON) -m venv $(BENCH)/pymc
+	$(BENCH)/pymc/bin/pip install --quiet pymc==5.28.5 nutpie==0.16.8 arviz==0.23.4
 	touch $@
 
 pins:  ## pin the versions that are installed now

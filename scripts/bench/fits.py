@@ -1,4 +1,4 @@
-"""Fits: the coverage of their intervals under log-normal and count noise, a study of twelve subjects, and lynx and hares.
+"""Fits: coverage under log-normal and count noise, a study of twelve subjects, and lynx and hares.
 
 Run with `.venv/bin/python scripts/bench/fits.py [coverage] [subjects] [lynx]`. Times are processor seconds.
 `fits_pymc.py` fits the same lynx and hares with PyMC.
@@ -11,6 +11,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS
 import sys
 import time
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from lynx_hare import HARES, LYNX, NOISE, PRIORS
 from scipy.integrate import solve_ivp
 
 import ucde
+from ucde.inputs.family import Solutions
 from ucde.problems.fields import read_prior
 
 DATA_SETS, SUBJECTS = 100, 12
@@ -74,16 +76,16 @@ def coverage():
     }
     levels = {"lognormal": {"std": 0.12}, "poisson": {}, "negative_binomial": {"dispersion": 10}}
     for name, (problem, measure) in studies.items():
-        hits, warned, began = [], 0, time.process_time()
+        hits, warned = [], 0
         for _ in range(DATA_SETS):
             truth = drawn(problem, rng)
             data = {"file": pd.DataFrame(measure(truth)), "noise": {"distribution": name, **levels[name]}}
-            posterior = ucde.solve({**problem, "data": data})
+            with patch.object(Solutions, "most_members", 16):  # only predictions use the members
+                posterior = ucde.solve({**problem, "data": data})
             table = posterior.parameters().set_index("name")
             hits.append((table["lower"] <= truth) & (truth <= table["upper"]))
             warned += bool(posterior.report.warnings)
-        seconds = (time.process_time() - began) / DATA_SETS
-        print(f"{name}: of {DATA_SETS}, {sum(hits).to_dict()} hold; {warned} warn; {seconds:.1f} s each", flush=True)
+        print(f"{name}: of {DATA_SETS}, {sum(hits).to_dict()} hold; {warned} warn", flush=True)
 
 
 def subjects():

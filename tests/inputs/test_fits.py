@@ -59,9 +59,9 @@ def test_each_noise_with_censored_values_matches_a_grid(decay, noise, law):
 
 @pytest.mark.parametrize(("name", "level"), [("lognormal", 0.3), ("poisson", POISSON), ("negative_binomial", 3.0)])
 def test_the_residuals_of_a_right_model_are_standard_normal(name, level):
-    noise, mean = DISTRIBUTIONS[name], np.geomspace(10, 1e6, 4000)
+    noise, mean = DISTRIBUTIONS[name], np.geomspace(10, 1e6, 4000)[:, None]
     scores = noise.scores(noise.draw(mean, level, np.random.default_rng(0)), mean, level, 0 * mean)
-    assert stats.kstest(scores, "norm").pvalue > 0.01
+    assert stats.kstest(scores.ravel(), "norm").pvalue > 0.01
 
 
 def test_a_definition_may_be_a_slope_or_reach_back_in_time(decay, normals):

@@ -5,6 +5,8 @@ from scipy import special
 import ucde
 from ucde.evaluation.parameter_figures import corner_plot
 from ucde.inputs.family import Solutions
+from ucde.inputs.importance import WANTED_SIZE
+from ucde.inputs.rounds import CHEAP_DRAWS
 from ucde.problems.build import build_problem
 
 TIMES = np.linspace(0.1, 3, 20)
@@ -93,7 +95,7 @@ def test_a_skewed_posterior_is_sampled_only_until_it_is_well_known(decay, measur
         return log_normal(observed, signal, 4) + log_normal(k, 1, 0.2) + log_normal(c, 120, 20)
 
     assert_matches(posterior, *on_grid([np.linspace(0.6, 1.3, 150), np.linspace(40, 220, 150)], log_joint)[:2])
-    assert posterior.report.metrics["inference/effective_draws"] < 2000
+    assert posterior.report.metrics["inference/effective_draws"] < 3 * CHEAP_DRAWS * WANTED_SIZE
 
 
 def test_both_signs_of_a_frequency_are_found_among_its_false_peaks(decay, measured, normals):

@@ -49,8 +49,8 @@ def _panel(figure: Figure, axes: Axes, title: str, name: str, rows: pd.DataFrame
     across = "mean" if curves is None else rows.columns[0]
     curves = rows.sort_values("mean") if curves is None else curves
     for low, high, alpha, label in (
-        ("new_lower", "new_upper", 0.12, "a new one"),
-        ("lower", "upper", 0.3, "the value"),
+        ("new_lower", "new_upper", 0.12, "a new measurement"),
+        ("lower", "upper", 0.3, "the true value"),
     ):
         axes.fill_between(
             curves[across],

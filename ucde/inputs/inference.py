@@ -19,12 +19,13 @@ from ucde.inputs.posterior import InputPosterior
 from ucde.inputs.remarks import remarks
 from ucde.inputs.study import Study
 from ucde.marginals import Array
-from ucde.problems.priors import is_coefficient
+from ucde.problems.priors import declared_name, is_coefficient
 from ucde.quantities.estimates import ODE_MEMBERS
 from ucde.report import PARAMETERS, QUANTITY_COLUMNS
 
 FEWEST_DRAWS = 100  # effective
 MOST_WEIGHED = 12  # coordinates: with more, importance sampling wastes most of its draws
+LAST_COEFFICIENTS = 3
 FEWEST_MEMBERS = 256  # of each of several experiments, which share the members that one could afford
 
 
@@ -82,6 +83,11 @@ class Inference:
                 f"the prior of {', '.join(self.peaks.unresolved):.80} holds more peaks than could be searched, so "
                 "another value may fit as well; narrow it"
             )
+        report.warnings += [
+            f"the measurements resolve finer detail of {name} than its series holds, so its band may be too narrow; "
+            "shorten its `length`"
+            for name in _overresolved(self.study, self.best)
+        ]
         report.warnings += remarks(posterior)
         for row in posterior.parameters().to_dict("records"):
             report.metrics |= {f"{PARAMETERS}{row['name']}/{key}": row[key] for key in QUANTITY_COLUMNS}
@@ -118,6 +124,13 @@ def require_fit(study: Study, peaks: Peaks) -> None:
             f"the model cannot fit the measurements: at best ({_named(study, best):.120}) {misfit.text}; "
             f"check the equations, units and priors, or leave out the size of `noise` to have it inferred{advice}"
         )
+
+
+def _overresolved(study: Study, mode: Mode) -> list[str]:
+    """The functions whose last coefficients the measurements can see. They would see those left out too."""
+    names, information = np.array(list(map(declared_name, study.problem.priors))), np.diag(mode.information)
+    lasts = {name: study.columns[:, names == name][:, -LAST_COEFFICIENTS:] for name in study.problem.functions}
+    return [name for name, places in lasts.items() if information[places].mean() > 1]
 
 
 def _named(study: Study, mode: Mode, order: Array | None = None) -> str:

@@ -44,7 +44,8 @@ class Distribution(ABC):
         """About the one that explains the residuals along the last axis best."""
 
     @abstractmethod
-    def draw(self, mean: Array, level: Array, rng: np.random.Generator) -> Array: ...
+    def draw(self, mean: Array, level: Array, rng: np.random.Generator) -> Array:
+        """As (draws, points). The points may share their randomness, which makes quantiles smooth."""
 
 
 class Normal(Distribution):
@@ -78,7 +79,7 @@ class Normal(Distribution):
         return np.sqrt(np.maximum((residuals**2).mean(axis=-1) - own, 0.1 * own))
 
     def draw(self, mean: Array, level: Array, rng: np.random.Generator) -> Array:
-        return mean + level * rng.standard_normal(mean.shape)
+        return mean + level * rng.standard_normal((len(mean), 1))
 
 
 class LogNormal(Normal):
@@ -100,7 +101,7 @@ class LogNormal(Normal):
         return super().log_density(value, mean, level, numerics) - np.log(value)
 
     def draw(self, mean: Array, level: Array, rng: np.random.Generator) -> Array:
-        return np.maximum(mean, 0) * np.exp(level * rng.standard_normal(mean.shape))
+        return np.maximum(mean, 0) * np.exp(level * rng.standard_normal((len(mean), 1)))
 
 
 class Counts(Distribution):

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import sympy
 
-from ucde.functions import Functions, value_terms
+from ucde.functions import Functions
 from ucde.inputs.family import Family, pairs
 from ucde.marginals import Array
 from ucde.problems.build import quantity_scope
@@ -22,8 +22,7 @@ Derivatives = Callable[[Array, Array, Sequence[Term]], Array]  # as `Family.deri
 def observed(family: Family, derivatives: Derivatives, names: Sequence[int], points: Array, values: Array) -> Array:
     """Some of `data.names`, in ascending order, as (members, points, names)."""
     problem = family.problem
-    terms = value_terms(problem)
-    own = [terms[name] for name in names if name < len(terms)]
+    own = [Term(name, (0,) * len(problem.variables)) for name in _unknowns(problem, names)]
     parts = [derivatives(points, values, own)] if own else []
     if defined := [_definition(problem, name) for name in names[len(own) :]]:
         evaluator = Evaluator(_Members(family, derivatives, values), len(values) - 1, 0)
@@ -35,12 +34,17 @@ def observed(family: Family, derivatives: Derivatives, names: Sequence[int], poi
 
 def solver_errors(family: Family, names: Sequence[int], points: Array, values: Array) -> Array:
     """The deviations of those at one row of values, as (points, names)."""
-    count = len(family.problem.unknowns)
-    own = [name for name in names if name < count]
+    own = _unknowns(family.problem, names)
     parts = [family.deviations(points, values[None])[0][:, own]] if own else []
     for name in names[len(own) :]:
         parts.append(family.estimates.at(_definition(family.problem, name), pairs(points, values[None])).std[:, None])
     return np.hstack(parts)
+
+
+def _unknowns(problem: Problem, names: Sequence[int]) -> list[int]:
+    """They come before the definitions, in their own order."""
+    assert problem.data is not None
+    return [name for name in names if problem.data.names[name] in problem.unknowns[name : name + 1]]
 
 
 @lru_cache(maxsize=1024)
