@@ -12,6 +12,7 @@ import numpy as np
 from scipy import fft, linalg, special
 
 from ucde.inputs.ensemble import Ensemble
+from ucde.inputs.importance import WANTED_SIZE
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.modes import Mode
 from ucde.marginals import Array
@@ -19,6 +20,7 @@ from ucde.marginals import Array
 SOLVES_PER_CHAIN, FEWEST_CHAINS, MOST_CHAINS = 3000, 12, 96
 ACCEPTANCE = 0.3  # that the steps are tuned to
 WARM_UP, WARM_SHARE = 12, 0.15  # sweeps of the first window; the share of all solves that the windows may take
+SPARE_SHARE = 0.25  # of all solves may go to more draws than are needed
 LEVEL_CELL = 0.2  # in the logarithm of a noise level: so long the same normal serves
 MOST_DRAWS = 8192  # that are kept
 
@@ -206,7 +208,9 @@ def sample_chains(
     draws = chains.run(2 * WARM_UP)
     per_sweep = (chains.solves - before) // len(draws)
     while (size := effective_sizes(draws).min()) < wanted and chains.solves + per_sweep <= chains.most_solves:
-        more = np.ceil(len(draws) * min(1.1 * wanted / size - 1, 1))
+        if size >= WANTED_SIZE and chains.solves > SPARE_SHARE * chains.most_solves:
+            break
+        more = np.ceil(len(draws) * min(1.1 * wanted / size - 1, 0.5))
         draws = np.vstack([draws, chains.run(int(min(more, (chains.most_solves - chains.solves) // per_sweep)))])
     draws = draws[:: -(-draws[..., 0].size // MOST_DRAWS)]
     standard = draws[..., :-1].swapaxes(0, 1).reshape(-1, draws.shape[2] - 1)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 KEPT_BYTES = 400 * 2**20  # of solutions that are remembered
 FEWEST_MEMBERS = 128
 USUAL_STEPS, FEWEST_SOLVES = 1000, 4000  # beyond the first, fewer solves can be afforded, down to the second
+MOST_STOPS = 20_000  # with more points, the filter interpolates faster than steps can stop at each
 ROUGH_STEP = 1e-5  # the tolerance of a step in a search
 CHECKED_MEMBERS = 16  # that are remembered with their finer solve
 MANY_SOLVES, FEW_SOLVES = 400_000, 40_000  # of tens of microseconds each, and of milliseconds
@@ -212,7 +213,7 @@ class Solutions(Family):
     def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         if self._superposes:
             return self.superposed(lambda corners: self.derivatives(points, corners, terms), values)
-        if self.batches is None:
+        if self.batches is None or len(points) > MOST_STOPS:
             return self.derivatives(points, values, terms)
         found = self.batches(points[:, 0], self.problem.parameter_values(values), terms)
         if (is_lost := np.isnan(found).any(axis=(1, 2))).any():

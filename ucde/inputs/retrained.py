@@ -9,7 +9,7 @@ import torch
 
 from ucde.errors import SolveError
 from ucde.functions import Functions, value_terms
-from ucde.inputs.family import FEW_SOLVES, MANY_SOLVES, Family, Solutions, by_values
+from ucde.inputs.family import FEW_SOLVES, FEWEST_MEMBERS, MANY_SOLVES, Family, Solutions, by_values
 from ucde.inputs.surface import Surface
 from ucde.marginals import Array, Normal
 from ucde.neural.focus import Focus, from_standard
@@ -17,7 +17,7 @@ from ucde.neural.optimizers.descent import finish
 from ucde.neural.patches.fixed import FixedPatches
 from ucde.neural.training import FirstStage, default_budget, train_first_stage
 from ucde.posterior import Posterior, State
-from ucde.problems.linearity import is_affine, keeps_operator
+from ucde.problems.linearity import is_affine, is_linear, keeps_operator
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 from ucde.report import Report
@@ -29,6 +29,7 @@ from ucde.uncertainty.residual import ResidualPosterior
 
 PDE_SOLVES = 6000  # of tens of milliseconds each
 CHECK_SHARE = 0.1  # of the tolerance, for the networks that members are measured against
+MOST_MEMBERS = 1024
 KEPT_VALUES = 2**24  # coefficients of all the members that predictions use
 
 
@@ -62,9 +63,8 @@ class Retrained(Family):
 
     @property
     def most_members(self) -> int:
-        return int(
-            np.clip(KEPT_VALUES // self.fixed.own.size, 128, 1024 if self.is_affine or self.problem.is_ode else 512)
-        )
+        is_quick = self.is_affine or (self.problem.is_ode and is_linear(self.problem.equations))
+        return int(np.clip(KEPT_VALUES // self.fixed.own.size, FEWEST_MEMBERS, MOST_MEMBERS // (1 if is_quick else 2)))
 
     @cached_property
     def _stand_in(self) -> Solutions | None:
