@@ -31,7 +31,7 @@ def fit_figures(posterior: InputPosterior | Experiments) -> dict[str, Figure]:
     for page, start in enumerate(range(0, len(entries), PANELS_PER_FIGURE), 1):
         shown = entries[start : start + PANELS_PER_FIGURE]
         columns = min(len(shown), 2 if len(shown) == 4 else 3)
-        figure, grid = style.panels(-(-len(shown) // columns), columns, (4.6, 3.3, 2.6)[columns - 1], 2.8)
+        figure, grid = style.panels(-(-len(shown) // columns), columns, (5.4, 3.3, 2.6)[columns - 1], 2.8)
         for axes, entry in zip(grid.flat, shown):
             _panel(figure, axes, *entry)
         for axes in grid.flat[len(shown) :]:
@@ -49,8 +49,8 @@ def _panel(figure: Figure, axes: Axes, title: str, name: str, rows: pd.DataFrame
     across = "mean" if curves is None else rows.columns[0]
     curves = rows.sort_values("mean") if curves is None else curves
     for low, high, alpha, label in (
-        ("new_lower", "new_upper", 0.12, "a new measurement"),
-        ("lower", "upper", 0.3, "the true value"),
+        ("new_lower", "new_upper", 0.12, "new measurement"),
+        ("lower", "upper", 0.3, "true value"),
     ):
         axes.fill_between(
             curves[across],
@@ -59,9 +59,9 @@ def _panel(figure: Figure, axes: Axes, title: str, name: str, rows: pd.DataFrame
             color=style.BLUE,
             alpha=alpha,
             linewidth=0,
-            label=f"95% for {label}",
+            label=f"95%: {label}",
         )
-    axes.plot(curves[across], curves["mean"], color=style.BLUE, label="fit")
+    axes.plot(curves[across], curves["mean"], color=style.BLUE)
     for side, own in rows.groupby("censored"):
         marker, label = MARKERS[str(side)]
         axes.plot(own[across], own["measured"], marker, color=style.ORANGE, markersize=4, label=label, clip_on=False)

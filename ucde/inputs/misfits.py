@@ -76,12 +76,16 @@ def noise_advice(likelihood: Likelihood, mode: Mode) -> list[str]:
     data, measurements, advice = likelihood.problem.data, likelihood.measurements, []
     assert data is not None
     scores = likelihood.scores(mode.standard, mode.predictions)
+    # A fit follows some measurements more closely than others, which shrinks their residuals.
+    spreads = ((mode.slopes.T @ mode.factor()[: likelihood.size]) ** 2).sum(axis=1)
+    leverages = likelihood.influences(mode.standard, mode.predictions)[1] * spreads
+    studentised = scores / np.sqrt(np.maximum(1 - leverages, 1e-3))
     for series in likelihood.series:
         noise, rows = data.noise[data.names.index(series.name)], _exact(likelihood, series)
         values, sizes = measurements.values[rows], np.abs(mode.predictions[rows])
         if noise.distribution == "poisson" and special.chdtrc(len(rows), scores[rows] @ scores[rows]) < SUSPECT:
             finding, other = f"{series.name} scatters more than Poisson counts do", "negative_binomial"
-        elif noise.distribution == "normal" and not noise.column and _grows(scores[rows], sizes, values):
+        elif noise.distribution == "normal" and not noise.column and _grows(studentised[rows], sizes, values):
             finding = f"the residuals of {series.name} grow with its value, unlike the additive noise that was assumed"
             other = "lognormal" if (values % 1).any() else "negative_binomial"
         else:

@@ -149,7 +149,8 @@ class Counts(Distribution):
         return 1 / np.maximum(excess, 0.3 / middle.max(axis=-1))
 
     def draw(self, mean: Array, level: Array, rng: np.random.Generator) -> Array:
-        rates = np.clip(np.nan_to_num(mean), 0, POISSON) * rng.gamma(level + np.zeros(mean.shape), 1 / level)
+        sizes = np.broadcast_to(level, mean.shape)[:, :1]
+        rates = np.clip(np.nan_to_num(mean), 0, POISSON) * rng.gamma(sizes, 1 / sizes)
         return np.where(np.isnan(mean), np.nan, rng.poisson(rates))
 
 

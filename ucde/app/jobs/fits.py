@@ -1,13 +1,17 @@
 """What a run with measurements says beforehand, and writes afterwards."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from ucde.app.outcome import Outcome
-from ucde.evaluation.fit_figures import fit_figures
+from ucde.evaluation.fit_figures import PANELS_PER_FIGURE, fit_figures
 from ucde.evaluation.parameter_figures import corner_figures
-from ucde.evaluation.survey import survey_solution
+from ucde.evaluation.quantity_figures import quantity_figures
+from ucde.evaluation.style import plain
+from ucde.evaluation.survey import Survey, survey_solution
 from ucde.functions import NoFunctions
 from ucde.inputs.experiments import Experiments
 from ucde.inputs.posterior import InputPosterior
@@ -44,12 +48,14 @@ def report_fit(posterior: InputPosterior | Experiments, outcome: Outcome) -> Non
 
 def report_experiments(posterior: Experiments, outcome: Outcome) -> None:
     predictions, variances = {}, {}
-    for label, part in posterior.parts.items():
+    for number, (label, part) in enumerate(posterior.parts.items(), 1):
         survey, estimates = survey_solution(part, None), part.estimates
         predictions[label], variances[label] = survey.table(), part.variance_split(survey.points)
         if estimates.fields:
             with outcome.attempt("reporting the quantities"), suppress(NoFunctions):
                 predictions[label] = survey.table(estimates.field_table(estimates.fields, survey.points))
+                if number <= PANELS_PER_FIGURE:
+                    outcome.draw(partial(_field_figure, part, survey, number, f"{posterior.by} {label}"))
     outcome.write_table("predictions", posterior.joined(predictions))
     outcome.write_table("variance", posterior.joined(variances))
     if posterior.estimates.numbers:
@@ -58,3 +64,10 @@ def report_experiments(posterior: Experiments, outcome: Outcome) -> None:
     if outcome.writes_vtk:
         outcome.warnings.append("vtk: no file is written, since each experiment has a solution of its own")
     report_fit(posterior, outcome)
+
+
+def _field_figure(part: InputPosterior, survey: Survey, number: int, title: str) -> dict[str, Figure]:
+    """A label may not be fit for a file's name, so its place in the file's order stands for it."""
+    figure = quantity_figures(part.estimates, survey)["quantity_fields"]
+    figure.suptitle(plain(title)[:40], x=0.01, ha="left", fontsize=9)
+    return {f"quantity_fields_{number}": figure}
