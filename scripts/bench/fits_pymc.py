@@ -1,4 +1,4 @@
-"""The lynx and hares of `fits.py`, by each of PyMC's routes to an ODE. It needs PyMC, and not ucde.
+"""The lynx and hares of `fits.py`, by two of PyMC's routes to an ODE. It needs PyMC, and not ucde.
 
 Run with `python scripts/bench/fits_pymc.py [ROUTE...]`. The chains run one after another, and start at the best fit.
 Times are processor seconds of tuning and sampling, without compilation. Draws are ArviZ's least bulk figure.
@@ -52,12 +52,6 @@ def by_scan(p):
     return pt.concatenate([pt.stack(p[4:])[None], pt.stack(paths, axis=1)[STEPS_PER_YEAR - 1 :: STEPS_PER_YEAR]])
 
 
-def by_pymc_ode(p):
-    return pm.ode.DifferentialEquation(lambda *given: list(slope(*given)), YEARS, n_states=2, n_theta=4, t0=-1e-9)(
-        p[4:], p[:4]
-    )
-
-
 def with_pymc(step, draws, tune):
     method = step()
     began = time.process_time()
@@ -75,7 +69,6 @@ def with_nutpie():
 ROUTES = {
     "odeint": (by_odeint, lambda: with_pymc(lambda: pm.DEMetropolisZ(scaling=0.01), 15_000, 3000)),
     "scan": (by_scan, with_nutpie),
-    "pymc.ode": (by_pymc_ode, lambda: with_pymc(pm.NUTS, 50, 50)),
 }
 
 if __name__ == "__main__":

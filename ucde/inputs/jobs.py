@@ -30,7 +30,7 @@ ROUGH_BUDGET = 10.0  # of a bundle that only has to show where the posterior is
 POLISH_BUDGET = 10.0  # of an ODE's bundle that is to improve on one that already serves
 MOST_BUNDLED = 12  # uncertain parameters
 # A bundle's tolerance holds at the rim of its range. Each of many starts this much looser, and only some need more.
-HOPEFUL = 10.0
+LOOSER_FOR_MANY = 10.0
 RETRAINED_TOLERANCES = {1: 1e-5, 2: 1e-4, 3: 1e-3}  # to start from, by the number of variables
 SCOUTING_DRAWS = 150  # effective
 
@@ -68,9 +68,8 @@ def train_uncertain(problem: Problem, settings: TrainSettings, train: Train) -> 
         if len(focuses) > 1 and _spares_bundles(scouted, settings):
             return _retrained(problem, settings, _around_peak(scouted), study, scouted)
         focuses = list(map(focus_on, infer(study, scouted, rng, SCOUTING_DRAWS).parts))
-        tolerance = max(
-            min(tolerance, _needed_tolerance(scouted) * (1 if len(focuses) == 1 else HOPEFUL)), TIGHTEST_BUNDLE
-        )
+        needed = _needed_tolerance(scouted) * (1 if len(focuses) == 1 else LOOSER_FOR_MANY)
+        tolerance = max(min(tolerance, needed), TIGHTEST_BUNDLE)
     plans = [Plan(focus, settings.tolerance or tolerance, settings.tolerance or TIGHTEST_BUNDLE) for focus in focuses]
     bundled = partial(_bundled, problem, settings, plans, study, scouted)
     if study and (outputs := output_equations(problem)):
@@ -98,6 +97,8 @@ def _retrained(
     from ucde.neural.patches.fixed import require_patches
 
     require_patches(problem)
+    if settings.is_watched:
+        raise InputError("an unknown function is trained without Lightning; leave out callbacks, trainer and ckpt_path")
 
     def build(experiment: Problem, focus: Focus, tolerance: float) -> Retrained:
         return Retrained.around(experiment, settings.model_copy(update={"tolerance": tolerance}).first_stage(), focus)
@@ -177,7 +178,6 @@ def _needed_tolerance(scouted: Peaks) -> float:
     likelihood, best = scouted.likelihood, scouted.modes[0]
     weights, values = likelihood.influences(best.standard, best.predictions)[1], likelihood.measurements.values
     # Near a value that is prescribed as zero the weight may be vast, and the error is nothing.
-    squares = sum(
-        np.sum(values[rows] ** 2) * np.median(weights[rows]) for rows in likelihood.measurements.by_name.values()
-    )
+    names = likelihood.measurements.by_name.values()
+    squares = sum(np.sum(values[rows] ** 2) * np.median(weights[rows]) for rows in names)
     return 0.5 * ERROR_TO_NOISE / max(float(np.sqrt(squares)), 1.0)

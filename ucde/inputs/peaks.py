@@ -37,6 +37,10 @@ class Peaks:
     def is_poor(self) -> bool:
         return not self.modes or is_poor(self.likelihood, self.modes[0])
 
+    def under(self, likelihood: Likelihood) -> "Peaks":
+        """The same peaks, as another solver places them."""
+        return replace(_peaks_from(likelihood, _places(self.modes)), winding=self.winding)
+
     def with_modes(self, others: list[Mode]) -> "Peaks":
         if not (modes := heaviest(others)):
             return self
@@ -44,8 +48,7 @@ class Peaks:
         return replace(self, likelihood=likelihood, modes=heaviest(climbed(likelihood, _places(modes))))
 
 
-def peaks_from(likelihood: Likelihood, starts: Sequence[Array]) -> Peaks:
-    """Where another search has already shown them."""
+def _peaks_from(likelihood: Likelihood, starts: Sequence[Array]) -> Peaks:
     likelihood = _sharpened(likelihood, starts[0])
     return Peaks(likelihood, []).with_modes(climbed(likelihood, starts))
 
@@ -57,7 +60,7 @@ def find_peaks(likelihood: Likelihood, focuses: Sequence[Focus], scans: bool, rn
         return _scanned(peaks, peaks.modes[0].standard, rng) if scans and peaks.modes else peaks
     (focus,) = focuses
     if likelihood.problem.functions:  # many starts would cost too much, and the priors' mean is the natural one
-        peaks = peaks_from(likelihood, [focus.centre])
+        peaks = _peaks_from(likelihood, [focus.centre])
         return _scanned(peaks, focus.centre, rng) if scans and peaks.modes and peaks.is_poor else peaks
     peaks = Peaks(_sharpened(likelihood, focus.centre), [])
     for effort in EFFORTS:
@@ -122,7 +125,7 @@ def _of_experiments(likelihood: Likelihood, focuses: Sequence[Focus], scans: boo
     starts = np.empty((1 + len(bests[:SHARED_STARTS]), likelihood.size))
     starts[:, columns] = bests
     starts[:, columns[0, is_shared]] = np.vstack([np.median(bests, axis=0), bests[:SHARED_STARTS]])[:, is_shared]
-    peaks = peaks_from(likelihood, list(starts))
+    peaks = _peaks_from(likelihood, list(starts))
     for places, own in zip(columns[:, ~is_shared], alone) if peaks.modes else ():
         starts = np.tile(peaks.modes[0].standard, (len(own.modes[:RIVALS]), 1))
         starts[:, places] = [mode.standard[: len(is_shared)][~is_shared] for mode in own.modes[:RIVALS]]

@@ -13,7 +13,7 @@ from ucde.inputs.importance import WANTED_SIZE
 from ucde.inputs.inference import Inference, infer, require_fit, require_peak
 from ucde.inputs.likelihood import Likelihood
 from ucde.inputs.parameters import WithParameters
-from ucde.inputs.peaks import Peaks, find_peaks, peaks_from
+from ucde.inputs.peaks import Peaks, find_peaks
 from ucde.inputs.posterior import MOST_LOST, InputPosterior
 from ucde.inputs.study import Study
 from ucde.marginals import Array
@@ -114,7 +114,7 @@ class Rounds:
         last = rounds[-1]
         posterior = last.inference.posterior() if last.inference else last.parts[0].posterior
         posterior.report = _report(last, is_chosen=plans[0].tolerance == plans[0].tightest)
-        if last.inference:
+        if last.inference:  # a poor fit in a part of the priors says nothing of the rest
             unsearched = dict.fromkeys(map(declared_name, posterior.problem.priors), False) if is_cut else {}
             peaks = last.inference.peaks
             peaks = replace(peaks, winding=peaks.winding | unsearched) if peaks.is_poor else peaks
@@ -133,8 +133,9 @@ class Rounds:
                 build = (self.polishes if plan.is_polish and self.polishes else self.builds)[number]
                 built[number] = _built(build, plan, SHRINKINGS if self.study and not plan.is_polish else 0)
             earlier = last.inference.peaks if last.inference else None
-            is_open = earlier and isinstance(built[0][0], Bundle) and earlier.is_poor and not problem.is_ode
-            return self._play(built, None if is_open else earlier)
+            if earlier and earlier.is_poor and not problem.is_ode:  # a rough bundle may have hidden a better peak
+                earlier = None
+            return self._play(built, earlier)
         except SolveError:
             return None
 
@@ -146,13 +147,8 @@ class Rounds:
             count = min(family.most_members, {1: 512, 2: 1024}.get(len(family.problem.priors), 2048))
             return Round([_judged(plan, InputPosterior(family, prior_ensemble(plan.focus, count, rng)), None)], None)
         families, plans = zip(*built)
-        likelihood, is_bundle = (
-            Likelihood.of(families, self.study.measurements, self.study.columns),
-            isinstance(family, Bundle),
-        )
-        peaks = earlier and replace(
-            peaks_from(likelihood, [mode.standard for mode in earlier.modes]), winding=earlier.winding
-        )
+        likelihood = Likelihood.of(families, self.study.measurements, self.study.columns)
+        peaks, is_bundle = earlier.under(likelihood) if earlier else None, isinstance(family, Bundle)
         if not (peaks and peaks.modes):
             peaks = find_peaks(likelihood, [plan.focus for plan in plans], not is_bundle, rng)
         require_peak(families, peaks)
@@ -161,9 +157,8 @@ class Rounds:
         is_cheap = family.most_solves >= MANY_SOLVES // 2 and len(self.study.measurements.points) <= CHEAP_POINTS
         inference = infer(self.study, peaks, rng, WANTED_SIZE * (CHEAP_DRAWS if is_cheap else 1))
         parts = list(map(_judged, plans, inference.parts, errors := inference.errors_to_noise()))
-        if len(parts) > 1 and not isinstance(
-            family, Solutions
-        ):  # to sharpen the predictions of each would cost many times the fit
+        # To train again only to sharpen each experiment's predictions would cost many times the fit.
+        if len(parts) > 1 and not isinstance(family, Solutions):
             parts = [replace(part, excess=error / ERROR_TO_NOISE) for part, error in zip(parts, errors)]
         return Round(parts, inference)
 
