@@ -270,7 +270,7 @@ class System:
             self._damp(gram, own_modes)
         gram = gram.view(len(gram), count * size, -1)
         diagonal = gram.diagonal(dim1=1, dim2=2)
-        floor = self.basis.tensor(self.sizes**-2.0).repeat_interleave(size) * 1e-4
+        floor = self.local_sizes.pow(-2).repeat_interleave(size, dim=1) * 1e-4
         inverses = inverse_triangle(shifted_cholesky(gram, diagonal + floor))
         halves = gram.new_zeros(2 * dissection.count, count * size)
         for start, patches, block in shared:
