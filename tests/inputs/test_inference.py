@@ -5,6 +5,8 @@ from scipy import special
 import ucde
 from ucde.evaluation.parameter_figures import corner_plot
 from ucde.inputs.family import Solutions
+from ucde.inputs.importance import WANTED_SIZE
+from ucde.inputs.rounds import CHEAP_DRAWS
 from ucde.problems.build import build_problem
 
 TIMES = np.linspace(0.1, 3, 20)
@@ -93,7 +95,7 @@ def test_a_skewed_posterior_is_sampled_only_until_it_is_well_known(decay, measur
         return log_normal(observed, signal, 4) + log_normal(k, 1, 0.2) + log_normal(c, 120, 20)
 
     assert_matches(posterior, *on_grid([np.linspace(0.6, 1.3, 150), np.linspace(40, 220, 150)], log_joint)[:2])
-    assert posterior.report.metrics["inference/effective_draws"] < 2000
+    assert posterior.report.metrics["inference/effective_draws"] < 3 * CHEAP_DRAWS * WANTED_SIZE
 
 
 def test_both_signs_of_a_frequency_are_found_among_its_false_peaks(decay, measured, normals):
@@ -155,13 +157,13 @@ def test_unusable_data_is_refused(parameters, noise, columns, cause, decay, meas
 def test_many_measurements_are_searched_on_a_few_and_weighed_in_full(decay, measured, normals, monkeypatch):
     times = np.linspace(0, 3, 20_000)
     observed = 2.05 * np.exp(-1.15 * times) + 0.02 * normals(len(times))
-    sizes, means = [], Solutions.means
+    sizes, means = [], Solutions.quick
 
-    def counted(family, points, values):
+    def counted(family, points, values, terms):
         sizes.extend([len(points)] * len(values))
-        return means(family, points, values)
+        return means(family, points, values, terms)
 
-    monkeypatch.setattr(Solutions, "means", counted)
+    monkeypatch.setattr(Solutions, "quick", counted)
     posterior = ucde.solve(measured(decay(a=2.05), 0.02, t=times, u=observed))
     mean, std, _ = on_grid(
         [np.linspace(1.147, 1.153, 60)], lambda k: log_normal(observed, 2.05 * np.exp(-k * times), 0.02)

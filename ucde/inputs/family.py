@@ -1,7 +1,9 @@
 """The solution as a function of the uncertain parameters: all that propagation and inference ask of a solver."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Self
 
@@ -10,19 +12,26 @@ import numpy as np
 from ucde.errors import SolveError, UcdeError
 from ucde.functions import Functions
 from ucde.marginals import Array, Marginals, Normal
+from ucde.neural.focus import from_standard
 from ucde.posterior import Posterior, State
+from ucde.problems.linearity import is_affine
 from ucde.problems.problem import Problem
 from ucde.problems.symbols import Term
 from ucde.settings.solve import SolveSettings
 from ucde.storage import pack, unpack
 
 if TYPE_CHECKING:
+    from ucde.filters.batches import Batches
     from ucde.filters.posterior import FilterPosterior
     from ucde.filters.solver import Solver
 
 KEPT_BYTES = 400 * 2**20  # of solutions that are remembered
 FEWEST_MEMBERS = 128
+USUAL_STEPS, FEWEST_SOLVES = 1000, 4000  # beyond the first, fewer solves can be afforded, down to the second
+MOST_STOPS = 20_000  # with more points, the filter interpolates faster than steps can stop at each
+ROUGH_STEP = 1e-5  # the tolerance of a step in a search
 CHECKED_MEMBERS = 16  # that are remembered with their finer solve
+MANY_SOLVES, FEW_SOLVES = 400_000, 40_000  # of tens of microseconds each, and of milliseconds
 
 
 class Family(Posterior):
@@ -42,6 +51,34 @@ class Family(Posterior):
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         """Of the means, as (members, points, terms)."""
 
+    def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        """`derivatives` by the fastest way. The likelihood counts any difference between the two as error."""
+        return self.derivatives(points, values, terms)
+
+    def superposed(self, solved: Callable[[Array], Array], values: Array) -> Array:
+        """For an affine problem: from the members at the priors' medians, and one deviation away along each."""
+        corners = self._corners
+        found, weights = solved(corners), (values - corners[0]) / np.diag(corners[1:] - corners[0])
+        return found[0] + np.tensordot(weights, found[1:] - found[0], axes=1)
+
+    @cached_property
+    def _corners(self) -> Array:
+        return from_standard(self.problem, np.eye(len(self.problem.priors) + 1)[:, 1:])
+
+    @cached_property
+    def rough(self) -> Self:
+        """One whose `quick` need only be good enough to search with."""
+        return self
+
+    @cached_property
+    def joins(self) -> Sequence[Array]:
+        return self.functions(0, 0).joins
+
+    @property
+    @abstractmethod
+    def most_solves(self) -> int:
+        """How many members inference can afford to ask of `quick`."""
+
     @property
     @abstractmethod
     def most_members(self) -> int:
@@ -57,6 +94,7 @@ class Bundle(Family):
     """One network that takes the parameters as inputs."""
 
     kind = "bundle"
+    most_solves = MANY_SOLVES // 2
 
     def __init__(self, network: Posterior) -> None:
         self.network, self.problem, self.report = network, network.problem, network.report
@@ -76,6 +114,8 @@ class Bundle(Family):
         return self.network.functions(count, seed)
 
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        if not any(any(term.orders) for term in terms):
+            return self.means(points, values)[..., [term.unknown for term in terms]]
         means = self.network.functions(0, 0).derivatives(pairs(points, values), terms)
         return means.reshape(len(values), len(points), -1)
 
@@ -99,6 +139,12 @@ class Bundle(Family):
 
 def pairs(points: Array, values: Array) -> Array:
     return np.hstack([np.tile(points, (len(values), 1)), np.repeat(values, len(points), axis=0)])
+
+
+def by_values(points: Array, axes: int) -> Iterator[tuple[Array, Array]]:
+    """Each distinct row of parameters among the points, and which points have it."""
+    distinct, index = np.unique(points[:, axes:], axis=0, return_inverse=True)
+    return ((values, index.ravel() == number) for number, values in enumerate(distinct))
 
 
 class Solutions(Family):
@@ -132,8 +178,47 @@ class Solutions(Family):
 
     @property
     def most_members(self) -> int:
-        size = self.central.path.states.nbytes if self.central else 1
-        return min(max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS), 2048)
+        size = max(self.central.path.states.nbytes if self.central else 1, self._bytes // max(len(self._kept), 1))
+        return min(
+            max(int(2 ** np.floor(np.log2(KEPT_BYTES / 4 / size))), FEWEST_MEMBERS),
+            1024 if self.problem.functions else 2048,
+        )
+
+    @cached_property
+    def batches(self) -> "Batches | None":
+        from ucde.filters.batches import Batches
+
+        return Batches.like(self.solver, self.central) if self.central else None
+
+    @cached_property
+    def _superposes(self) -> bool:
+        return bool(self.problem.functions) and is_affine(self.problem)
+
+    @property
+    def most_solves(self) -> int:
+        if self._superposes:
+            return MANY_SOLVES
+        steps = len(self.central.path.mesh) if self.central else 1
+        return max(
+            (MANY_SOLVES if self.batches else FEW_SOLVES) * USUAL_STEPS // max(steps, USUAL_STEPS), FEWEST_SOLVES
+        )
+
+    @cached_property
+    def rough(self) -> Self:
+        rough = copy(self)
+        if self.batches:
+            rough.batches = replace(self.batches, tolerance=max(self.batches.tolerance, ROUGH_STEP))
+        return rough
+
+    def quick(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
+        if self._superposes:
+            return self.superposed(lambda corners: self.derivatives(points, corners, terms), values)
+        if self.batches is None or len(points) > MOST_STOPS:
+            return self.derivatives(points, values, terms)
+        found = self.batches(points[:, 0], self.problem.parameter_values(values), terms)
+        if (is_lost := np.isnan(found).any(axis=(1, 2))).any():
+            found[is_lost] = self.derivatives(points, values[is_lost], terms)
+        return found
 
     def solve(self, values: Array) -> "FilterPosterior":
         """A two-point problem starts from the solution at the priors' medians, so as to stay on its branch."""
@@ -167,12 +252,11 @@ class Solutions(Family):
         return np.array([member.marginals(points).std if member else lost for member in map(self.member, values)])
 
     def _groups(self, points: Array) -> "list[tuple[FilterPosterior, Array, Array]]":
-        distinct, index = np.unique(points[:, 1:], axis=0, return_inverse=True)
         groups = []
-        for number, values in enumerate(distinct):
+        for values, rows in by_values(points, 1):
             if (member := self.member(values)) is None:
                 raise SolveError(f"at {named(self.problem, values)}: {self.failure}")
-            groups.append((member, values, index == number))
+            groups.append((member, values, rows))
         return groups
 
     def marginals(self, points: Array) -> Normal:
@@ -184,10 +268,7 @@ class Solutions(Family):
 
     def derivatives(self, points: Array, values: Array, terms: Sequence[Term]) -> Array:
         lost = np.full((len(points), len(terms)), np.nan)
-        members = map(self.member, values)
-        return np.array(
-            [member.functions(0, 0).derivatives(points, terms)[0] if member else lost for member in members]
-        )
+        return np.array([member.known(points, terms) if member else lost for member in map(self.member, values)])
 
     def functions(self, count: int, seed: int) -> Functions:
         @lru_cache(CHECKED_MEMBERS)

@@ -15,6 +15,7 @@ FIRST_DRAWS, BROAD_DRAWS, LOCAL_DRAWS, LOCAL_COMPONENTS = 768, 256, 64, 6
 WANTED_SIZE = 600  # effective
 HEAVIEST = 5.0  # the largest weight, times that size
 DRAWS_PER_WANTED = 40
+PILOT_DRAWS, EVEN = 32, 0.8  # the second is the share of the draws that a normal must keep effective
 RADIUS = 0.3  # of a local component along a ridge, in deviations of the prior
 
 
@@ -59,26 +60,43 @@ def sample(likelihood: Likelihood, modes: list[Mode], rng: np.random.Generator, 
     for mode, share in zip(modes, special.softmax([mode.log_mass for mode in modes])):
         count = LOCAL_DRAWS * max(1, round(share * FIRST_DRAWS * wanted / WANTED_SIZE / LOCAL_DRAWS))
         mixture.add(mode.standard, mode.factor(), count)
+    scale = max(wanted // WANTED_SIZE, 1)
+    broad = scale * BROAD_DRAWS
     while len(mixture.standard) < DRAWS_PER_WANTED * wanted:
         ensemble = mixture.ensemble
         size = ensemble.effective_size
         if size >= wanted and ensemble.weights.max() * wanted <= HEAVIEST:
             break
         if size > 5 * len(ensemble.mean):
-            mixture.add(ensemble.mean, np.linalg.cholesky(ensemble.covariance), BROAD_DRAWS)
-            if size < wanted and mixture.ensemble.effective_size > size + BROAD_DRAWS / 3:
+            mixture.add(ensemble.mean, np.linalg.cholesky(ensemble.covariance), broad)
+            if size < wanted and mixture.ensemble.effective_size > size + broad / 3:
                 continue
         for _ in range(LOCAL_COMPONENTS):
-            _cover_heaviest(mixture, modes[0].steps)
+            _cover_heaviest(mixture, modes[0].steps, scale * LOCAL_DRAWS)
     return mixture
 
 
-def _cover_heaviest(mixture: Mixture, steps: Array) -> None:
+def as_normal(
+    likelihood: Likelihood, mode: Mode, count: int, rng: np.random.Generator
+) -> tuple[Ensemble, float] | None:
+    """Even draws from the peak's own normal and the log evidence, if their weights show that to be the posterior."""
+    scores, factor = special.ndtri(even_points(count, len(mode.standard), rng)), mode.factor()
+    standard, log_weights = mode.standard + scores @ factor.T, np.empty(0)
+    for rows in np.split(np.arange(count), [PILOT_DRAWS]):
+        log_normals = -(scores[rows] ** 2 + np.log(2 * np.pi)).sum(axis=1) / 2 - np.linalg.slogdet(factor)[1]
+        log_weights = np.r_[log_weights, likelihood.log_joint(standard[rows]) - log_normals]
+        ensemble = Ensemble.of(standard[: len(log_weights)], log_weights)
+        if not ensemble.effective_size >= EVEN * len(log_weights):
+            return None
+    return ensemble, float(special.logsumexp(log_weights) - np.log(count))
+
+
+def _cover_heaviest(mixture: Mixture, steps: Array, count: int) -> None:
     """A component with the posterior's local shape, centred on the ridge beside the point that weighs most."""
     likelihood, standard = mixture.likelihood, mixture.standard[mixture.ensemble.weights.argmax()]
-    residuals = likelihood.residuals(standard[None])[0]
-    slopes, _ = likelihood.slopes(standard, residuals, steps)
-    factor = Mode(standard, residuals, 0.0, likelihood.information(standard, slopes), steps).factor(RADIUS)
-    gradient = np.zeros(len(standard))
-    gradient[: len(slopes)] = slopes @ (residuals / likelihood.variances(standard[None])[0]) + standard[: len(slopes)]
-    mixture.add(standard - factor @ (factor.T @ gradient) / 2, 1.2 * factor, LOCAL_DRAWS)
+    predictions = likelihood.predictions(standard[None])[0]
+    slopes, _ = likelihood.slopes(standard, predictions, steps)
+    gradient, information = likelihood.linearised(standard, predictions, slopes)
+    factor = Mode(standard, predictions, 0.0, information, steps, slopes).factor(RADIUS)
+    gradient = np.pad(gradient, (0, len(standard) - len(gradient)))
+    mixture.add(standard - factor @ (factor.T @ gradient) / 2, 1.2 * factor, count)

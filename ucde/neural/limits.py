@@ -10,11 +10,13 @@ from ucde.settings.train import TrainSettings
 
 def require_support(problem: Problem, settings: TrainSettings) -> None:
     features = {
+        "an unknown function": bool(problem.functions),
         "a shape": bool(problem.boundaries),
         "a condition on part of a side": any(condition.part is not None for condition in problem.conditions),
         "a curved interface": bool(problem.geometry and problem.geometry.interfaces),
         "a coefficient that jumps inside a derivative, or dirac(...) in space": problem.has_materials,
-        "an unknown number or an integral": bool(problem.numbers),
+        "an unknown number or an integral": bool(problem.numbers) and not problem.is_ode,
+        "a kernel of both variables": bool(problem.kernels),
         "a condition at a point or on an integral": bool(problem.anchors),
     }
     is_one_layer = not (problem.priors or settings.network_target or (settings.patches.depth or 1) > 1)
@@ -23,27 +25,24 @@ def require_support(problem: Problem, settings: TrainSettings) -> None:
             "solve_for: with another network, or with uncertain parameters, `train` needs a `guess` of the "
             "eigenfunction; give one, or use `ucde solve`"
         )
-    if problem.kernels:
-        _require_defaults("a kernel of both variables", settings)
-    if problem.is_ode or not (feature := next((name for name, is_present in features.items() if is_present), None)):
+    if not (feature := next((name for name, is_present in features.items() if is_present), None)):
         return
-    if not fits_patches(problem, len(problem.priors)):
+    if not fits_patches(problem, 0 if problem.functions else len(problem.priors)):
         raise InputError(
             f"a PDE with {feature} may have four variables and uncertain parameters in all, three of them in space"
         )
-    if time_axis(problem) != problem.time:
+    if not problem.is_ode and time_axis(problem) != problem.time:
         raise InputError(
             f"a PDE with {feature} needs all its conditions in time at one end, and no second such variable"
         )
-    _require_defaults(f"a PDE with {feature}", settings)
-
-
-def _require_defaults(kind: str, settings: TrainSettings) -> None:
+    methods = ("residual",) if problem.functions else ("residual", "ensemble")
     others = {
         "network": settings.network != Patches(),
         "optimizer": settings.optimizer.name != "gauss_newton" or bool(settings.optimizer.epochs),
-        "method": settings.method.name not in ("residual", "ensemble"),
+        "method": settings.method.name not in methods,
     }
     for key in (key for key, is_other in others.items() if is_other):
-        choice = "method=residual or method=ensemble" if key == "method" else f"the default {key}"
-        raise InputError(f"{key}: {kind} is supported only with {choice}")
+        choice = " or ".join(f"method={name}" for name in methods) if key == "method" else f"the default {key}"
+        raise InputError(
+            f"{key}: {'an ODE' if problem.is_ode else 'a PDE'} with {feature} is supported only with {choice}"
+        )

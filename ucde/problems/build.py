@@ -1,7 +1,6 @@
 """From a problem file's plain data to a checked Problem."""
 
 import json
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,23 +12,24 @@ from ucde.errors import InputError
 from ucde.problems.anchors import check_constraints, read_anchor
 from ucde.problems.complex_values import complex_names, part_names, parts
 from ucde.problems.conditions import check_conditions, is_anchor, settle_conditions
+from ucde.problems.data import read_data, with_frame_as_text
 from ucde.problems.definitions import read_definitions, read_quantities
 from ucde.problems.divergence import Divergence, expanded
 from ucde.problems.fields import (
     Parameters,
     check_keys,
     check_names,
+    read_extent,
     read_interval,
     read_list,
     read_mapping,
-    read_number,
-    read_parameters,
 )
 from ucde.problems.flux_unknowns import with_flux_unknowns
 from ucde.problems.functionals import Functional
 from ucde.problems.materials import with_materials
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
-from ucde.problems.problem import TIME_NAMES, Box, DataSource, Problem, Relation
+from ucde.problems.priors import declared_name
+from ucde.problems.problem import TIME_NAMES, Problem, Relation
 from ucde.problems.ranges import require_known_arguments_in_range
 from ucde.problems.scope import Parsed, Scope
 from ucde.problems.shapes.checks import check_boundary
@@ -41,6 +41,7 @@ from ucde.problems.terms.declared import Statement, declared, in_real_parts, rea
 from ucde.problems.terms.impulses import without_impulses
 from ucde.problems.terms.kernels import require_local_orders
 from ucde.problems.terms.nonlocal_terms import localised
+from ucde.problems.unknown_functions import read_all_parameters, require_functions_in_range
 
 REQUIRED = ("unknowns", "domain", "equations")
 KEYS = (
@@ -65,6 +66,7 @@ MAX_UNKNOWNS = 5_000
 
 def build_problem(source: Mapping[str, Any]) -> Problem:
     check_keys(source, KEYS, REQUIRED, "the problem")
+    source = with_frame_as_text(source)
     try:
         source = json.loads(json.dumps({key: source[key] for key in source if key != "exact"}, default=_as_plain))
     except (TypeError, ValueError, RecursionError) as error:
@@ -87,19 +89,20 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         variables=tuple(scope.variables),
         unknowns=(*scope.unknowns, *starts),
         domain=domain,
-        extent=_read_extent(source, domain, parameters.scope),
+        extent=read_extent(source, parameters.scope),
         parameters=parameters.values,
         priors=parameters.priors,
         equations=relations,
         conditions=given,
         guess=read_functions(source.get("guess"), "guess", scope)
         | dict(enumerate(starts.values(), len(scope.unknowns))),
-        data=_read_data(source.get("data"), scope),
+        data=read_data(source.get("data"), scope, parameters),
         source=source,
         boundaries=tuple(scope.boundaries),
         shaped=shape.axes,
         hidden=len(starts),
         numbers=tuple(range(len(scope.unknowns), len(scope.unknowns) + len(starts))),
+        functions=tuple(parameters.scope.definitions),
     )
     problem = localised(problem, scope.fixed)
     given = problem.conditions
@@ -120,6 +123,12 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
         problem = with_start(problem)
     if source.get("quantities") is not None or starts:
         problem = replace(problem, quantities=read_quantities(source.get("quantities"), quantity_scope(problem)))
+    if problem.functions:
+        own = {name: scope.definitions[name].expression for name in problem.functions}
+        unlisted = {name: each for name, each in own.items() if each not in problem.quantities.values()}
+        problem = replace(problem, quantities=unlisted | dict(problem.quantities))
+        residuals = (relation.residual for relation in (*problem.equations, *problem.conditions))
+        require_functions_in_range([*residuals, *problem.quantities.values()], problem.variable_symbols)
     require_known_arguments_in_range(problem)
     return problem
 
@@ -144,7 +153,8 @@ def _as_plain(value: Any) -> Any:
 
 def _read_parameters(source: Mapping[str, Any]) -> Parameters:
     sought = list(read_mapping(source.get("solve_for"), "solve_for", "{E: 4.6}"))
-    return read_parameters(source.get("parameters"), sought)
+    parameters = read_all_parameters(source)
+    return replace(parameters, scope=replace(parameters.scope, sought=sought))
 
 
 def read_scope(source: Mapping[str, Any]) -> Scope:
@@ -188,12 +198,13 @@ def _scope(
             *unknowns,
             *parameters.scope.parameters,
             *parameters.scope.sought,
+            *parameters.scope.definitions,
             *tables,
             *definitions,
             *boundaries,
         ]
     )
-    check_names([*variables, *parameters.priors], RESULT_COLUMNS)
+    check_names([*variables, *dict.fromkeys(map(declared_name, parameters.priors))], RESULT_COLUMNS)
     domain = [read_interval(ends, f"domain.{name}", parameters.scope) for name, ends in source["domain"].items()]
     if time is None and len(variables) > 1:
         time = next((axis for axis, name in enumerate(variables) if name in TIME_NAMES), None)
@@ -215,16 +226,6 @@ def read_functions(entry: Any, where: str, scope: Scope) -> dict[int, sympy.Expr
         function = parse(text, known, f"{where}.{name}", may_be_complex=name in wholes)
         rows |= dict(zip(part_names(name), parts(function))) if name in wholes else {name: function}
     return {scope.unknowns.index(name): function for name, function in rows.items()}
-
-
-def _read_extent(source: Mapping[str, Any], domain: Box, scope: Scope) -> Box:
-    wider = read_mapping(source.get("extrapolate"), "extrapolate", "{t: [0, 2]}")
-    check_keys(wider, list(source["domain"]), (), "extrapolate")
-    extent = []
-    for name, (low, high) in zip(source["domain"], domain):
-        far_low, far_high = read_interval(wider[name], f"extrapolate.{name}", scope) if name in wider else (low, high)
-        extent.append((min(low, far_low), max(high, far_high)))
-    return tuple(extent)
 
 
 def _read_texts(entry: Any, noun: str) -> list[Any]:
@@ -262,24 +263,6 @@ def _read_conditions(texts: list[Any], scope: Scope) -> tuple[Relation, ...]:
     if len(scope.variables) == 1 and (partial := [each for each in conditions if each.part is not None]):
         raise InputError(f"condition `{partial[0].text:.70}`: an ODE's condition holds at a point; remove its `where`")
     return conditions
-
-
-def _read_data(entry: Any, scope: Scope) -> DataSource | None:
-    if entry is None:
-        return None
-    data = read_mapping(entry, "data", "{file: observed.csv, noise: 0.02}")
-    check_keys(data, ("file", "noise"), ("file",), "data")
-    noise = data.get("noise")
-    by_name = noise if isinstance(noise, Mapping) else dict.fromkeys(scope.unknowns, noise)
-    check_keys(by_name, scope.unknowns, (), "data.noise")
-    constants = replace(scope, variables=(), unknowns=(), definitions={})
-    levels = tuple(
-        None if by_name.get(name) in (None, "unknown") else read_number(by_name[name], "data.noise", constants)
-        for name in scope.unknowns
-    )
-    if min((level for level in levels if level is not None), default=math.inf) <= 0:
-        raise InputError("data.noise: a deviation must be positive; leave it out to have it inferred")
-    return DataSource(str(data["file"]), levels)
 
 
 def _check_equations(equations: tuple[Relation, ...], scope: Scope) -> None:

@@ -1,5 +1,7 @@
 """What was understood of a problem, printed back in the user's names."""
 
+from collections import Counter
+
 import sympy
 from sympy.printing.str import StrPrinter
 
@@ -7,7 +9,9 @@ from ucde.problems.complex_values import complex_names
 from ucde.problems.fields import read_list
 from ucde.problems.functions import gate, positive
 from ucde.problems.interpolation import Lookup, Table
+from ucde.problems.priors import declared_name, is_coefficient
 from ucde.problems.problem import Problem, Relation
+from ucde.problems.random_fields import Realisation
 from ucde.problems.symbols import normal_symbol
 from ucde.problems.tabulated import read_tables
 
@@ -21,6 +25,10 @@ class _Printer(StrPrinter):
             return f"where({arguments[0]} > 0, 1, 0)"
         if isinstance(function, gate):
             return f"where({arguments[0]} > 0, {arguments[1]}, 0)"
+        if isinstance(function, Realisation):  # of unit variance
+            subscript = "".join(place * order for place, order in zip(arguments, function.series.orders))
+            places = ", ".join(arguments[: len(function.positions)])
+            return f"ξ_{function.series.name}{'_' * bool(subscript)}{subscript}({places})"
         name = function.table.label if isinstance(function, Lookup) else type(function).__name__
         return f"{name}({', '.join(arguments)})"
 
@@ -35,7 +43,10 @@ def describe(problem: Problem) -> list[str]:
     values = [
         f"{name} ~ {problem.priors[name].family} around {value:g}" if name in problem.priors else f"{name} = {value:g}"
         for name, value in problem.parameters.items()
+        if not is_coefficient(name)
     ]
+    terms = Counter(map(declared_name, problem.priors))
+    values += [f"ξ_{name} ~ Gaussian process of unit variance, in {terms[name]} terms" for name in problem.functions]
     if problem.hidden or complex_names(problem.unknowns) or any(each.sheets for each in problem.equations):
         lines = [f"{'ODE' if problem.kernels else kind}, {', '.join(ranges)}", *_as_written(problem)]
     else:

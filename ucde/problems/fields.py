@@ -86,6 +86,18 @@ def read_interval(entry: Any, where: str, scope: Scope = NO_NAMES) -> tuple[floa
     return low, high
 
 
+def read_extent(source: Mapping[str, Any], scope: Scope) -> tuple[tuple[float, float], ...]:
+    """A problem's `domain`, widened by its `extrapolate`."""
+    wider = read_mapping(source.get("extrapolate"), "extrapolate", "{t: [0, 2]}")
+    check_keys(wider, list(source["domain"]), (), "extrapolate")
+    extent = []
+    for name, ends in source["domain"].items():
+        low, high = read_interval(ends, f"domain.{name}", scope)
+        far_low, far_high = read_interval(wider[name], f"extrapolate.{name}", scope) if name in wider else (low, high)
+        extent.append((min(low, far_low), max(high, far_high)))
+    return tuple(extent)
+
+
 def read_prior(entry: Mapping[str, Any], where: str, scope: Scope = NO_NAMES) -> Prior:
     """`{mean, std}`, with `distribution: lognormal` if wanted, or `{low, high}` for a uniform."""
     family = entry.get("distribution", "uniform" if "low" in entry or "high" in entry else "normal")
@@ -112,7 +124,7 @@ class Parameters:
     scope: Scope
 
 
-def read_parameters(entry: Any, sought: Sequence[str] = ()) -> Parameters:
+def read_parameters(entry: Any) -> Parameters:
     """A parameter is a number, a distribution, or an expression of the other parameters."""
     entries = read_mapping(entry, "parameters", "{k: 1.5}")
     check_names(list(entries))
@@ -120,7 +132,7 @@ def read_parameters(entry: Any, sought: Sequence[str] = ()) -> Parameters:
     priors: dict[str, Prior] = {}
     meanings: dict[str, sympy.Expr] = {}
     fixed: dict[sympy.Symbol, float] = {}
-    scope = Scope(parameters=meanings, fixed=fixed, sought=sought)
+    scope = Scope(parameters=meanings, fixed=fixed)
     for name in in_order_of_need(entries, "parameters", names_in):
         value, where, symbol = entries[name], f"parameters.{name}", parameter_symbol(len(values))
         if isinstance(value, Mapping):

@@ -17,6 +17,7 @@ from ucde.problems.symbols import Place, Term, parameter_symbol, terms_in, varia
 from ucde.problems.terms.sketch import Sketch
 
 if TYPE_CHECKING:
+    from ucde.problems.data import DataSource
     from ucde.problems.shapes.geometry import Geometry
     from ucde.problems.terms.kernels import Kernel
 
@@ -76,14 +77,6 @@ class Anchor:
     point: tuple[float, ...] | None
 
 
-@dataclass(frozen=True)
-class DataSource:
-    """Where the measurements are. `noise` is the deviation for each unknown, or None where it is to be inferred."""
-
-    file: str
-    noise: tuple[float | None, ...]
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """It holds no `exact`: a solver cannot see the answer."""
@@ -97,7 +90,7 @@ class Problem:
     equations: tuple[Relation, ...]
     conditions: tuple[Relation, ...]
     guess: Mapping[int, sympy.Expr]  # by unknown
-    data: DataSource | None
+    data: "DataSource | None"
     source: Mapping[str, Any]  # plain data from which `build_problem` makes this problem again
     is_surveyed: bool = False  # whoever posed it has ruled out narrow features along the solution
     quantities: Mapping[str, sympy.Expr] = field(default_factory=dict)  # in which every term is a `Reading`
@@ -105,6 +98,7 @@ class Problem:
     shaped: frozenset[int] = frozenset()  # the axes on which the shape depends
     geometry: "Geometry | None" = None  # if there is a shape, a curved interface, or a condition on part of a side
     anchors: tuple[Anchor, ...] = ()
+    functions: tuple[str, ...] = ()  # the unknown ones, whose coefficients are among the `priors`
     hidden: int = 0  # how many of the last unknowns only a rewriting has added
     origins: Mapping[int, tuple[str, str]] = field(default_factory=dict)  # of those: their kind, and a relation's text
     numbers: tuple[int, ...] = ()  # the hidden unknowns that stand for numbers. Each has its start as its `guess`
@@ -191,6 +185,12 @@ class Problem:
         values = np.tile(values, (*np.shape(uncertain)[:-1], 1))
         values[..., [list(self.parameters).index(name) for name in self.priors]] = uncertain
         return values
+
+    def given(self, uncertain: Any) -> "Problem":
+        """With the uncertain parameters fixed at these values."""
+        if not len(uncertain):
+            return self
+        return replace(self, parameters={**self.parameters, **dict(zip(self.priors, map(float, uncertain)))}, priors={})
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

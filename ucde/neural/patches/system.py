@@ -121,6 +121,13 @@ class System:
             rows.move(self._start_of(cover) - self.start)
         self._carry(before)
 
+    def pose(self, space: Space, before: Field | None) -> None:
+        """For other values of the fixed parameters."""
+        for rows in self.groups:
+            rows.space = space
+            rows.move(0.0)
+        self._carry(before)
+
     def stiffen(self, factor: float) -> None:
         """Multiply the equations' highest derivatives, which makes the solution simpler."""
         self.factorisation = None
@@ -263,7 +270,7 @@ class System:
             self._damp(gram, own_modes)
         gram = gram.view(len(gram), count * size, -1)
         diagonal = gram.diagonal(dim1=1, dim2=2)
-        floor = self.basis.tensor(self.sizes**-2.0).repeat_interleave(size) * 1e-4
+        floor = self.local_sizes.pow(-2).repeat_interleave(size, dim=1) * 1e-4
         inverses = inverse_triangle(shifted_cholesky(gram, diagonal + floor))
         halves = gram.new_zeros(2 * dissection.count, count * size)
         for start, patches, block in shared:

@@ -43,7 +43,7 @@ def declared(scope: Scope, complex_ones: Collection[str], point: Sequence[float]
         scope,
         unknowns=rows[: len(scope.unknowns) + len(meanings)],
         parameters={**scope.parameters, **numbers},
-        definitions={name: Parsed(meaning) for name, meaning in meanings.items()},
+        definitions={**scope.definitions, **{name: Parsed(meaning) for name, meaning in meanings.items()}},
     )
 
 
