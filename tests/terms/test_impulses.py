@@ -85,3 +85,10 @@ def test_a_source_on_a_slanted_line(problem, holds):
 @pytest.mark.parametrize("name", ["point_load", "doses"])
 def test_the_built_ins_meet_their_tolerance(name):
     assert not ucde.solve(name).report.warnings
+
+
+@pytest.mark.parametrize("level", ["sqrt(x^2 + y^2) - 1", "sqrt(x^2 + y^2)"])
+def test_a_source_on_the_rim_or_at_a_point_is_not_dropped(level, problem):
+    square, disc = {"x": [-1, 1], "y": [-1, 1]}, {"rim": "x^2 + y^2 < 1"}
+    with pytest.raises(ucde.InputError, match="does not change its sign"):
+        ucde.train(problem("u", square, f"u - u_xx - u_yy = dirac({level})", ["u_n(rim) = 0"], shape=disc))

@@ -97,3 +97,10 @@ def test_the_pressure_that_drives_a_given_flow(problem, holds):
     equation = "-u_xx - u_yy = G*sin(pi*x)*sin(pi*y)"
     duct = problem("u", SQUARE, equation, [*SIDES, "integral(u) = 4"], solve_for={"G": 1})
     holds(ucde.train(duct), lambda x, y: np.pi**2 * np.sin(np.pi * x) * np.sin(np.pi * y), G=2 * np.pi**4)
+
+
+@pytest.mark.parametrize(("reach", "level"), [(9, 3), (10, 2), (8, 5), (12, 0)])
+def test_a_bound_state_in_a_wide_box_does_not_shrink_to_zero(reach, level, problem):
+    conditions = [f"u({-reach}) = 0", f"u({reach}) = 0", "integral(u^2) = 1"]
+    well = problem("u", {"x": [-reach, reach]}, "x^2*u - u'' = 2*E*u", conditions, solve_for={"E": level + 0.4})
+    assert ucde.solve(well).quantities()["mean"][0] == pytest.approx(level + 0.5, rel=1e-7)

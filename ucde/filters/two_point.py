@@ -24,6 +24,7 @@ from ucde.settings.solve import SolveSettings
 FIRST_STEPS = (10, 24)  # for a loose tolerance and a tight one
 RETRIES = (4, 16, 64)  # times the first mesh, where the iteration fails on it
 STEPS_PER_LAYER = 8
+SKETCH_PARTS = 4  # of each first step: on a coarser mesh an eigenfunction shrinks to zero between the nodes
 MAX_NODES = 50_000
 ADAPTATIONS = 24
 TIGHTEST, LOOSEST = 1e-14, 1e-4  # of a step's error
@@ -61,6 +62,8 @@ class TwoPoint:
         self.fewest_steps = round(min(max(3.3 * tolerance ** (-1 / 7), FIRST_STEPS[0]), FIRST_STEPS[1]))
         tolerance = np.inf if self.settings.steps else min(max(tolerance, TIGHTEST), LOOSEST)
         mesh = self._even_mesh(self.settings.steps or self.fewest_steps)
+        if self.equations.problem.sketch and not self.settings.steps:
+            mesh = subdivided(mesh, SKETCH_PARTS)
         attempt = self.start and self._adapt(
             self.start.mesh if self.start.keeps_mesh else mesh, self.start, None, tolerance
         )

@@ -38,7 +38,7 @@ from ucde.problems.shapes.start import with_start
 from ucde.problems.symbols import has_normals, normal_symbol
 from ucde.problems.tabulated import read_tables, with_table_values
 from ucde.problems.terms.declared import Statement, declared, in_real_parts, read_starts
-from ucde.problems.terms.impulses import without_impulses
+from ucde.problems.terms.impulses import check_sheets, without_impulses
 from ucde.problems.terms.kernels import require_local_orders
 from ucde.problems.terms.nonlocal_terms import localised
 from ucde.problems.unknown_functions import read_all_parameters, require_functions_in_range
@@ -112,13 +112,14 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     _check_orders(problem)
     problem = replace(problem, conditions=settle_conditions(problem))
     check_conditions(problem)
-    problem = without_impulses(problem, scope.fixed)
+    written, problem = problem.equations, without_impulses(problem, scope.fixed)
     if not problem.is_ode:
         problem = with_geometry(with_materials(_timeless(problem)), shape, scope.fixed)
         problem = replace(
             problem, anchors=tuple(read_anchor(problem, c, n) for n, c in enumerate(given, 1) if is_anchor(c))
         )
         check_boundary(problem)
+        check_sheets(problem, written, scope.fixed)
         check_constraints(problem)
         problem = with_start(problem)
     if source.get("quantities") is not None or starts:

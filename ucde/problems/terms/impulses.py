@@ -4,14 +4,16 @@ In an ODE, or in time, the highest derivative but one jumps by some J. It is wri
 hidden unknown q that is continuous. In a PDE's space the source becomes a jump of the flux, as between two materials.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+import numpy as np
 import sympy
 
 from ucde.errors import InputError
-from ucde.problems.definitions import END_SLACK
+from ucde.problems import breaks
+from ucde.problems.compiled import evaluate
 from ucde.problems.divergence import Divergence, jump_triggers
 from ucde.problems.functions import Switch, dirac, floor, heaviside, positive
 from ucde.problems.problem import Problem, Relation
@@ -92,14 +94,32 @@ def _with_sheet(
     if jump_triggers(level):
         _fail(equation, "in space, the argument of dirac(...) may not jump; write each dirac(x - a)")
     slopes = {axis: level.diff(x) for axis, x in zip(problem.space, space) if level.has(x)}
-    for axis in slopes if len(slopes) == 1 else ():
-        for end in problem.domain[axis]:
-            miss, slope = (float(with_values(part, {variable_symbol(axis): end})) for part in (level, slopes[axis]))
-            if abs(miss) <= END_SLACK * abs(slope) * (problem.domain[axis][1] - problem.domain[axis][0]):
-                _fail(equation, "dirac(...) lies on a side of the domain; write it as a condition on the flux there")
     step = strength * heaviside(level) / sympy.Add(*(slope**2 for slope in slopes.values()))
     sheet = sympy.Add(*(Divergence(step * slope, axis) for axis, slope in slopes.items()))
     return replace(equation, conservative=equation.form + sheet)
+
+
+def check_sheets(problem: Problem, written: Sequence[Relation], fixed: Fixed) -> None:
+    """A source in space acts by the jump across its surface, so that needs some of the domain on each side."""
+    for equation in written:
+        levels = (with_values(source.args[0], fixed) for source in equation.residual.atoms(dirac))
+        for level in (each for each in levels if each.has(*map(variable_symbol, problem.space))):
+            values = evaluate([level], *_cell_centres(problem))
+            if not values.min() < 0 < values.max():
+                _fail(
+                    equation,
+                    "the argument of dirac(...) does not change its sign inside the domain; on a boundary write a "
+                    "condition on the flux, and at a point a narrow Gaussian",
+                )
+
+
+def _cell_centres(problem: Problem) -> tuple[list[sympy.Symbol], list[np.ndarray]]:
+    """The variables of space, and their values in each of the cells that no step crosses."""
+    symbols = list(map(variable_symbol, problem.space))
+    if problem.geometry:
+        return symbols, list(problem.geometry.whole[0].pieces.centres.T)
+    edges = (np.union1d(problem.domain[a], breaks.jumps(problem, a, *problem.domain[a])) for a in problem.space)
+    return symbols, list(np.meshgrid(*((each[1:] + each[:-1]) / 2 for each in edges), sparse=True))
 
 
 def _impulse(equation: Relation, argument: sympy.Expr, x: sympy.Symbol) -> _Impulse:
