@@ -17,7 +17,7 @@ MOST_POINTS = 16  # more are a line or a layer
 WEAKEST = 0.3  # of the largest residual: a patch with less adds little to the pollution
 MOST_LAYERS = 3  # a residual's peak tells the place no better
 POLLUTED = 10.0  # times the error that the residuals showed: a solution that moves this far had another
-LEFT_OVER = 0.7  # of that move: what remains if it falls as r^0.4 over three layers, a little slower than at a crack
+SLOW, SLOWEST = 0.1, 0.5  # of the last round's residuals: smooth solutions leave less, and more is not counted
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,14 @@ class Convergence:
         """The error that singular points spread, which no patch's residual shows.
 
         Least squares relieves a corner by leaking some of the load from every patch, the more the finer they are.
+        The error is taken to fall as the residuals do, so the last move tells what remains.
         """
+        ratio = min(np.linalg.norm(self.misfits) / max(np.linalg.norm(last.misfits), 1e-300), SLOWEST)
+        if not ratio > SLOW:
+            return 0.0
         sample = Sample.of(system.space, self.field.cover)
-        moved = sample.rms(sample.values(self.field) - last.field.values(sample.positions)) / system.sizes
-        return LEFT_OVER * moved.max() if moved.max() > POLLUTED * np.linalg.norm(last.errors) else 0.0
+        moved = (sample.rms(sample.values(self.field) - last.field.values(sample.positions)) / system.sizes).max()
+        return float(moved * ratio / (1 - ratio)) if moved > POLLUTED * np.linalg.norm(last.errors) else 0.0
 
     def with_singularities(self, last: Self, system: System) -> tuple[np.ndarray, Singularities | None]:
         """The patches' errors, with the pollution laid on those that cause it."""

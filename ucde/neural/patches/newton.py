@@ -15,6 +15,7 @@ from ucde.neural.patches.system import System
 
 MAX_STEPS = 14
 CONTRACTION = 0.25  # of the steps, above which a new factorisation pays
+SAME_SLOPES = 1e-5  # of the sizes: after a smaller move it would be the same factorisation
 SETTLED = 0.02  # of the residual: a step this small changes the error by little
 STALLED, NO_GAIN = 0.2, 1e-3  # the same once a step gains less than this share: a cut patch's last modes only creep
 ROUNDING = 1e-13  # of a step, relative to the unknowns' sizes
@@ -34,7 +35,7 @@ class BlockGaussNewton(torch.optim.Optimizer):
         self.point, self.system, self.sizes = weights.detach(), system, sizes
         self.residuals = list[Tensor]()
         self.direction: Tensor | None = None
-        self.descent = 0.0
+        self.descent, self.moved = 0.0, 0.0  # the second since the last factorisation
         self.loss = self.change = self.remaining = math.inf  # the last two relative to the unknowns' sizes
         self.is_stale, self.has_failed = system.factorisation is None or not system.is_exact, False
 
@@ -66,7 +67,9 @@ class BlockGaussNewton(torch.optim.Optimizer):
         self.change = max(self._size_of(step), self._size_of(newton))
         ratio = self.change / before if 0 < before < math.inf else None
         self.remaining = self.change * (1.0 if ratio is None else min(3 * ratio, 1))
-        self.is_stale = not system.is_exact and (step is not newton or (ratio or 0) > CONTRACTION)
+        self.moved = self.change + (0 if is_fresh else self.moved)
+        is_slow = step is not newton or (ratio or 0) > CONTRACTION
+        self.is_stale = not system.is_exact and is_slow and self.moved > SAME_SLOPES
 
     def _damped(self, newton: Tensor, tries: int) -> Tensor | None:
         is_slight = self._size_of(newton) <= max(SETTLED * self.level, ROUNDING)
