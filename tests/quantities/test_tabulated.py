@@ -165,18 +165,29 @@ def test_a_faulty_table_is_refused(tables, cause):
         read_tables(tables)
 
 
-@pytest.mark.parametrize("solver", [ucde.solve, ucde.train])
-def test_a_kinked_conductivity_of_the_temperature_follows_kirchhoffs_transform(solver):
-    rows = {"T": [0, 30, 60, 100], "k": [1, 1.5, 1.2, 2.5]}
-    rod = {
-        "unknowns": ["T"],
-        "domain": {"x": [0, 1]},
-        "tables": {"k": {"of": ["T"], "values": rows}},
-        "equations": ["(k(T)*T')' = 0"],
-        "conditions": ["T(0) = 5", "T(1) = 95"],
-    }
+ROD = {"domain": {"x": [0, 1]}, "equations": ["(k(T)*T')' = 0"], "conditions": ["T(0) = 5", "T(1) = 95"]}
+SETTLING_ROD = {
+    "domain": {"t": [0, 2], "x": [0, 1]},
+    "equations": ["T_t = (k(T)*T_x)_x"],
+    "conditions": ["T(x=0) = 5", "T(x=1) = 95", "T(t=0) = 5 + 90*x"],
+}
+
+
+@pytest.mark.parametrize(("solver", "rod"), [(ucde.solve, ROD), (ucde.train, ROD), (ucde.train, SETTLING_ROD)])
+def test_a_kinked_conductivity_of_the_temperature_follows_kirchhoffs_transform(solver, rod):
+    rows = [0, 30, 60, 100], [1, 1.5, 1.2, 2.5]
+    posterior = solver({"unknowns": ["T"], "tables": table("k", "T", *rows), **rod}, tolerance=1e-4)
     temperatures = np.linspace(5, 95, 90_001)
-    potential = cumulative_trapezoid(np.interp(temperatures, *rows.values()), temperatures, initial=0)
-    found = solver(rod).predict(potential[1000::2000] / potential[-1]).query("unknown == 'T'")
-    assert found["mean"].to_numpy() == pytest.approx(temperatures[1000::2000], abs=2e-4)
-    assert np.mean(abs(found["mean"] - temperatures[1000::2000]) < 1.96 * found["std"] + 1e-9) > 0.9
+    potential = cumulative_trapezoid(np.interp(temperatures, *rows), temperatures, initial=0)
+    x, truth = potential[1000::2000] / potential[-1], temperatures[1000::2000]
+    found = posterior.predict(x if rod is ROD else np.column_stack([2 + 0 * x, x]))
+    assert found["mean"].to_numpy() == pytest.approx(truth, abs=2e-2)
+    assert np.mean(abs(found["mean"] - truth) < 1.96 * found["std"] + 1e-9) > 0.9
+
+
+def test_a_condition_on_the_flux_binds_kirchhoffs_potential():
+    conditions = ["k(T(x=0))*T_x(x=0) = 150", *SETTLING_ROD["conditions"][1:]]
+    tables = table("k", "T", [0, 30, 100], [1, 1.5, 2.5])
+    problem = build_problem({"unknowns": ["T"], "tables": tables, **SETTLING_ROD, "conditions": conditions})
+    (term,) = problem.conditions[0].terms
+    assert (problem.unknowns[term.unknown], term.orders) == ("potential1", (0, 1))

@@ -26,6 +26,7 @@ from ucde.problems.fields import (
 )
 from ucde.problems.flux_unknowns import with_flux_unknowns
 from ucde.problems.functionals import Functional
+from ucde.problems.kirchhoff import with_potentials
 from ucde.problems.materials import with_materials
 from ucde.problems.parser import MAX_ORDER, parse, parse_relation
 from ucde.problems.priors import declared_name
@@ -114,7 +115,7 @@ def build_problem(source: Mapping[str, Any]) -> Problem:
     check_conditions(problem)
     written, problem = problem.equations, without_impulses(problem, scope.fixed)
     if not problem.is_ode:
-        problem = with_geometry(with_materials(_timeless(problem)), shape, scope.fixed)
+        problem = with_geometry(with_materials(with_potentials(_timeless(problem))), shape, scope.fixed)
         problem = replace(
             problem, anchors=tuple(read_anchor(problem, c, n) for n, c in enumerate(given, 1) if is_anchor(c))
         )

@@ -84,6 +84,13 @@ class Table:
         )
 
     @cached_property
+    def integral(self) -> Table:
+        """Of a table of one argument, from its first row. It keeps the name, by which its range is checked."""
+        (starts,), pieces = self.starts, np.polynomial.polynomial.polyint(self.coefficients)
+        pieces[0, 1:] = np.cumsum(np.polynomial.polynomial.polyval(np.diff(starts), pieces[:, :-1], tensor=False))
+        return replace(self, coefficients=pieces, smoothness=(self.smoothness[0] + 1,))
+
+    @cached_property
     def counters(self) -> tuple[Table, ...]:
         """For each argument, a rising function that passes a whole number wherever two pieces meet."""
         counters = []
