@@ -155,9 +155,11 @@ class Units(Basis):
 
     def combined(self, local: Tensor, orders: Sequence[Orders], coefficients: Tensor, patches: Tensor) -> Tensor:
         layers = self.output_layers(coefficients)[patches]
-        # A product of matrices would round each row differently, and a prescribed value would then not be exact.
-        derivatives = self._derivatives(local, orders)
-        values = torch.stack([((units * f)[:, None] * layers[..., :-1]).sum(dim=-1) for units, f in derivatives])
+        parts = [
+            (layers[..., :-1] @ (units * factors)[..., None])[..., 0]
+            for units, factors in self._derivatives(local, orders)
+        ]
+        values = torch.stack(parts)
         return values + layers[..., -1] * local.new_tensor([not any(alpha) for alpha in orders])[:, None, None]
 
 

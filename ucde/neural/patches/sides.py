@@ -82,6 +82,9 @@ class Sides:
         values = dict(zip(needed, self.evaluate(field, stacked, np.concatenate(owners), list(needed), axis + 1)))
         result = np.array([values[term][: len(positions)] for term in terms])
         for side, rows, spans in mends:
+            is_on = positions[rows, axis] == side.position
+            for own in values.values():  # two rows with one point may round differently, and would not cancel
+                own[spans[side]][is_on] = own[rows[is_on]]
             inputs = self.space.inputs(stacked[spans[side]])
             widths = 2 * cover.half_widths[patches[rows], axis]
             widths *= np.where(cover.low[patches[rows], axis] == side.position, 1, -1)
