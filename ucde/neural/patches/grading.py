@@ -77,7 +77,7 @@ class Convergence:
         Least squares relieves a corner by leaking some of the load from every patch, the more the finer they are.
         The error is taken to fall as the residuals do, so the last move tells what remains.
         """
-        ratio = min(np.linalg.norm(self.misfits) / max(np.linalg.norm(last.misfits), 1e-300), SLOWEST)
+        ratio = min(float(np.linalg.norm(self.misfits) / (np.linalg.norm(last.misfits) + 1e-300)), SLOWEST)
         if not ratio > SLOW:
             return 0.0
         sample = Sample.of(system.space, self.field.cover)
