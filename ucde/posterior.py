@@ -77,9 +77,8 @@ class Posterior(ABC):
     def sample(self, points: Any, count: int = 1, seed: int = 0) -> Array:
         """Draw whole functions at a user's points, as (count, points, unknowns)."""
         points = self.as_points(points)
-        draws = self.functions(count, seed).derivatives(points, value_terms(self.problem)[: len(self.problem.shown)])[
-            1:
-        ]
+        shown = value_terms(self.problem)[: len(self.problem.shown)]
+        draws = self.functions(count, seed).derivatives(points, shown)[1:]
         return np.where(self.problem.contains(points)[:, None], draws, np.nan)
 
     def quantities(self, expressions: Any = None) -> pd.DataFrame:

@@ -168,10 +168,8 @@ def pulses(problem: Problem, axis: int, low: float, high: float, parameters: Arr
 @lru_cache(maxsize=64)
 def _pulses(problem: Problem, axis: int, low: float, high: float, parameters: tuple[float, ...] | None) -> Array:
     values = None if parameters is None else np.array(parameters)
-    found, steps = (
-        [problem.sketch.stops if problem.sketch else np.empty(0)],
-        _jumps(problem, axis, low, high, parameters),
-    )
+    found = [problem.sketch.stops if problem.sketch else np.empty(0)]
+    steps = _jumps(problem, axis, low, high, parameters)
     for part in _on_axis(problem, axis, features_of(problem).known, values):
         own_steps = steps if part.expression.has(Switch) else steps[:0]
         starts, ends = cells_between(np.linspace(low, high, FIRST_CELLS + 1), own_steps)

@@ -55,17 +55,20 @@ def read_table(
     ignore_others: bool = False,
     unread: Sequence[str] = (),
     dates: Dates | None = None,
+    labels: Sequence[str] = (),
 ) -> pd.DataFrame:
     """The named columns as floats, indexed by line number. Cells of `optional` columns may be empty, and are NaN.
 
     With no names, every column is read and required. Numbers that match no name are refused unless `ignore_others`.
     A heading may differ from its name in case, unless it is among `unread`, the names that mean something else.
     With `dates`, the first of the `required` columns that does not begin with a number holds dates.
+    The `labels` are optional columns that stay text.
     """
     with blamed_on_file(path):
-        wanted = Wanted(list(required), list(optional), ignore_others, list(unread))
+        wanted = Wanted(list(required), [*optional, *labels], ignore_others, list(unread))
         cells = read_cells(read_text(path), wanted)
-        return cells.numbers(list(required if wanted.names else cells.table), dates)
+        texts = {name: cells.table.pop(name) for name in labels if name in cells.table}
+        return cells.numbers(list(required if wanted.names else cells.table), dates).assign(**texts)
 
 
 @contextmanager

@@ -33,6 +33,11 @@ class Cover:
         return (self.low + self.high) / 2
 
     @property
+    def leaf_widths(self) -> np.ndarray:
+        """Of the box that each patch lies in. A cut patch is narrower."""
+        return (self.mesh.high - self.mesh.low)[self.leaves]
+
+    @property
     def shares(self) -> np.ndarray:
         """Each patch's box over the whole mesh's."""
         return (2 * self.half_widths / (self.mesh.high[-1] - self.mesh.low[0])).prod(axis=1)

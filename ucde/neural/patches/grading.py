@@ -54,8 +54,7 @@ class Convergence:
         if last is None:
             return cls(field, misfits, errors, np.full(len(misfits), np.inf))
         parents = last.field.cover.locate(field.cover.centres)
-        new, old = ((cover.mesh.high - cover.mesh.low)[cover.leaves] for cover in (field.cover, last.field.cover))
-        halvings = np.log2(old[parents] / new).mean(axis=1)
+        halvings = np.log2(last.field.cover.leaf_widths[parents] / field.cover.leaf_widths).mean(axis=1)
         with np.errstate(all="ignore"):
             gains = (last.misfits[parents] / misfits) ** (1 / halvings)
         return cls(field, misfits, errors, np.where(halvings > 0, gains, last.gains[parents]))
@@ -91,7 +90,7 @@ class Convergence:
             return self.errors, None
         cover, errors, squares = self.field.cover, self.errors.copy(), self.misfits[patches] ** 2
         errors[patches] += pollution * squares / np.linalg.norm(squares)
-        widths = (cover.mesh.high - cover.mesh.low)[cover.leaves[patches]]
+        widths = cover.leaf_widths[patches]
         gains = self.gains[patches].clip(1, SINGULAR) * 2 ** (system.space.variables / 2)  # the patch shrinks as well
         peaks = system.peaks(self.field.coefficients, patches)
         return errors, Singularities(peaks, widths, errors[patches], gains, pollution)

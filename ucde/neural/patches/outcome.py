@@ -67,9 +67,7 @@ class Outcome:
         units = np.where(units > 0, units, 1.0)
         size, error = (units * np.sqrt(lengths @ np.square(np.array(part) / units)) for part in (sizes, errors))
         is_resting = np.max(sizes, axis=0) < units / 2  # its unit is a floor, and was never reached
-        is_zero = is_resting & (
-            size < error
-        )  # as far as can be told, so it is judged by the size that it could have had
+        is_zero = is_resting & (size < error)  # so it is judged by the size that it could have had
         least = np.select([is_zero, is_resting], [units / AT_REST, units], AT_REST * units)
         relative = np.nan_to_num(error / np.maximum(size, least), nan=np.inf, posinf=np.inf).max()
         fields = list(dict.fromkeys(slab.fit.field for slab in slabs))

@@ -141,7 +141,7 @@ def splits_for(space: Space, fit: Fit, target: float) -> np.ndarray:
     """For each leaf and axis, whether to halve it. A marked patch halves its largest wavenumbers, as few as will do."""
     cover, worst = fit.field.cover, fit.errors.max()
     allowed = min(max(target / math.sqrt(len(cover)), SPLIT_SHARE * worst), worst)
-    shares = np.where((cover.mesh.high - cover.mesh.low)[cover.leaves] > SHORTEST * space.lengths, fit.wavenumbers, 0)
+    shares = np.where(cover.leaf_widths > SHORTEST * space.lengths, fit.wavenumbers, 0)
     # Halving a slab doubles every patch, so one that hardly matters may not ask for it.
     urgency = np.where(space.is_split, 1, (fit.errors > max(target, worst) / 3)[:, None] / TIME_HANDICAP)
     wanted, each = np.zeros(shares.shape, bool), np.arange(len(cover))
